@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/ascii.hpp"
 #include "config/relaxed_json.hpp"
 #include "config/text.hpp"
 
@@ -116,7 +117,7 @@ std::optional<std::int64_t> JsonKeys::take_count(const std::string& key) {
 
 std::optional<std::string> JsonKeys::take_word(const std::string& key) {
   const auto word = as<std::string>(take_as(key, {.type = Type::text}));
-  return word ? std::optional(lower_case(*word)) : std::nullopt;
+  return word ? std::optional(lower_ascii(*word)) : std::nullopt;
 }
 
 bool JsonKeys::drop(const std::string& key) {

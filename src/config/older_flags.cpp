@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/ascii.hpp"
 #include "base/error.hpp"
 #include "config/older_scripts.hpp"
 #include "config/text.hpp"
@@ -79,7 +80,7 @@ class FlagReader {
     const std::string value = flag.value.value_or("");
     if (key.empty()) {
       chinese_ = chinese_ || (flag.name == "chinese" && *on);
-      horovod_ = horovod_ || lower_case(value) == "horovod";
+      horovod_ = horovod_ || lower_ascii(value) == "horovod";
       notes_.push_back(dashed + " has no effect: " + std::string(meaning.notice));
     } else if (meaning.is_switch) {
       if (*on || meaning.when_on == "true")
@@ -157,7 +158,7 @@ class FlagReader {
 }  // namespace
 
 std::optional<bool> truth_of(std::string_view word) {
-  const std::string lower = lower_case(word);
+  const std::string lower = lower_ascii(word);
   if (lower == "true" || lower == "1" || lower == "yes") return true;
   if (lower == "false" || lower == "0" || lower == "no") return false;
   return std::nullopt;

@@ -18,9 +18,6 @@ std::string excerpt(std::string_view text);
 /// As a TOML string.
 std::string in_quotes(std::string_view text);
 
-/// Of ASCII letters only.
-std::string lower_case(std::string_view text);
-
 std::string_view trimmed(std::string_view text);
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 

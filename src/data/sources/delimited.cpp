@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "base/ascii.hpp"
 #include "base/error.hpp"
 #include "data/sources/file_names.hpp"
 

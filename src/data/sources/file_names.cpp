@@ -4,6 +4,7 @@
 #include <set>
 #include <span>
 
+#include "base/ascii.hpp"
 #include "data/caption.hpp"
 
 namespace dalle::data {
@@ -20,14 +21,6 @@ bool is_among(std::string_view suffix, std::span<const std::string_view> suffixe
 }
 
 }  // namespace
-
-std::string lower_ascii(std::string_view text) {
-  std::string lower(text);
-  for (char& letter : lower) {
-    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
-  }
-  return lower;
-}
 
 std::string_view trimmed(std::string_view text) {
   constexpr std::string_view kWideBlanks[] = {"\u00A0", "\u200B", "\u3000", "\uFEFF"};

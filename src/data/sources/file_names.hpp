@@ -13,7 +13,6 @@ namespace dalle::data {
 /// In order of preference. A .json file holds its caption in a field.
 constexpr std::array<std::string_view, 5> kCaptionSuffixes{".txt", ".caption", ".cap", ".text", ".json"};
 
-std::string lower_ascii(std::string_view text);
 std::string_view trimmed(std::string_view text);
 
 /// The two halves of a path, split at the last dot of its last part.

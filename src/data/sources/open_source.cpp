@@ -2,6 +2,7 @@
 #include <set>
 #include <utility>
 
+#include "base/ascii.hpp"
 #include "base/error.hpp"
 #include "data/caption.hpp"
 #include "data/path_pattern.hpp"

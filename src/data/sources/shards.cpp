@@ -4,6 +4,7 @@
 #include <mutex>
 #include <utility>
 
+#include "base/ascii.hpp"
 #include "base/error.hpp"
 #include "data/caption.hpp"
 #include "data/parallel_for.hpp"
