@@ -105,7 +105,9 @@ class ListedCollectives : public comm::Collectives {
   Ticket all_gather_in(comm::Team, const Tensor&, const Tensor& whole) override {
     return list("AllGather", whole);
   }
-  Ticket reduce_scatter_in(comm::Team, const Tensor& whole) override { return list("ReduceScatter", whole); }
+  Ticket reduce_scatter_in(comm::Team, const Tensor& whole, const Tensor&) override {
+    return list("ReduceScatter", whole);
+  }
   void finish(Ticket) override {}
   void poll() override {}
   std::string description() const override { return "listed"; }

@@ -2,6 +2,8 @@
 
 #include <climits>
 #include <map>
+#include <numeric>
+#include <vector>
 
 #include "comm/mpi_wait.hpp"
 
@@ -65,15 +67,20 @@ class MpiCollectives : public Collectives {
 
   // An exchange and a local sum. Open MPI's non-blocking reduce-scatter sums everything on one rank, in
   // memory that it allocates for each call.
-  Ticket reduce_scatter_in(Team team, const Tensor& whole) override {
+  Ticket reduce_scatter_in(Team team, const Tensor& whole, const Tensor& piece) override {
     team = team.in_job_of(world_.size());
     Transfer& transfer = transfers_[next_ticket_] = {.team = team,
-                                                     .piece = own_piece(team, whole),
+                                                     .piece = piece ? piece : own_piece(team, whole),
                                                      .whole = whole,
-                                                     .received = host_.empty(whole.type(), 1, whole.size())};
+                                                     .received = host_.empty(whole.type(), 1, whole.size()),
+                                                     .counts = std::vector(team.size, 1),
+                                                     .places = std::vector(team.size, 0)};
+    transfer.counts[team.place_of(world_.rank())] = 0;
+    std::iota(transfer.places.begin(), transfer.places.end(), 0);
     const MPI_Datatype type = type_of(transfer.piece);
-    MPI_Ialltoall(whole.data(), 1, type, transfer.received.data(), 1, type, communicators_.at(team),
-                  &transfer.request);
+    MPI_Ialltoallv(whole.data(), transfer.counts.data(), transfer.places.data(), type,
+                   transfer.received.data(), transfer.counts.data(), transfer.places.data(), type,
+                   communicators_.at(team), &transfer.request);
     return next_ticket_++;
   }
 
@@ -81,12 +88,7 @@ class MpiCollectives : public Collectives {
     Transfer& transfer = transfers_.at(ticket);
     wait_for(transfer.request, transfer.received ? "a reduce-scatter" : "an all-gather",
              world_.stall_seconds());
-    const Team team = transfer.team;
-    for (int place = 0; transfer.received && place < team.size; ++place) {
-      if (place == team.place_of(world_.rank())) continue;
-      host_.run(ops::Convert{
-          .in = piece_of(team, transfer.received, place), .out = transfer.piece, .accumulate = true});
-    }
+    if (transfer.received) add_received(transfer);
     transfers_.erase(ticket);
   }
 
@@ -107,9 +109,23 @@ class MpiCollectives : public Collectives {
     Team team;
     Tensor piece;
     Tensor whole;
+    /// Of a reduce-scatter, in which a rank sends nothing to itself.
     Tensor received;
+    std::vector<int> counts;
+    std::vector<int> places;
     MPI_Request request = MPI_REQUEST_NULL;
   };
+
+  void add_received(const Transfer& transfer) {
+    Tensor sum = own_piece(transfer.team, transfer.whole);
+    for (const int place : transfer.places) {
+      if (transfer.counts[place] == 0) continue;
+      host_.run(ops::Combine{
+          .a = sum, .b = piece_of(transfer.team, transfer.received, place), .out = transfer.piece});
+      sum = transfer.piece;
+    }
+    if (sum.data() != transfer.piece.data()) host_.run(ops::Convert{.in = sum, .out = transfer.piece});
+  }
 
   static Tensor piece_of(Team team, const Tensor& whole, int place) {
     const int64_t size = whole.size() / team.size;

@@ -164,28 +164,25 @@ class NcclCollectives : public Collectives {
       return ncclCommInitRankConfig(&handle, team.size, id, place, &config);
     });
     const Tensor trial = device_.zeros(DType::fp32, 1, team.size);
-    finish(reduce_scatter_in(team, trial));
+    finish(reduce_scatter_in(team, trial, {}));
     finish(all_gather_in(team, trial.flat_range(place, 1), trial));
     device_.synchronize();
   }
 
   Ticket all_gather_in(Team team, const Tensor& piece, const Tensor& whole) override {
     team = team.in_job_of(job_.ranks);
-    if (piece.type() != whole.type() || !piece.contiguous() ||
-        piece.size() != own_piece(team, whole).size()) {
-      throw Error("cannot gather " + whole.describe() + " from " + std::to_string(team.size) + " pieces of " +
-                  piece.describe());
-    }
+    check_piece("gather", team, piece, whole);
     return start(team, "an all-gather to start", piece, whole, [&](ncclComm_t handle) {
       return ncclAllGather(piece.data(), whole.data(), piece.size(), nccl_type(piece.type()), handle,
                            stream());
     });
   }
 
-  Ticket reduce_scatter_in(Team team, const Tensor& whole) override {
+  Ticket reduce_scatter_in(Team team, const Tensor& whole, const Tensor& outside) override {
     team = team.in_job_of(job_.ranks);
     if (whole.type() != DType::fp32) throw Error("a reduce-scatter takes fp32, not " + whole.describe());
-    const Tensor piece = own_piece(team, whole);
+    const Tensor piece = outside ? outside : own_piece(team, whole);
+    check_piece("scatter", team, piece, whole);
     return start(team, "a reduce-scatter to start", piece, whole, [&](ncclComm_t handle) {
       return ncclReduceScatter(whole.data(), piece.data(), piece.size(), ncclFloat32, ncclSum, handle,
                                stream());
@@ -225,6 +222,13 @@ class NcclCollectives : public Collectives {
     }
     const int64_t size = whole.size() / team.size;
     return whole.flat_range(team.place_of(job_.rank) * size, size);
+  }
+
+  void check_piece(const std::string& verb, Team team, const Tensor& piece, const Tensor& whole) const {
+    if (piece.type() == whole.type() && piece.contiguous() && piece.size() == own_piece(team, whole).size())
+      return;
+    throw Error("cannot " + verb + " " + whole.describe() + " in " + std::to_string(team.size) +
+                " pieces of " + piece.describe());
   }
 
   template <class Function>

@@ -48,7 +48,11 @@ void GradientReducer::complete(int unit, bool last_pass) {
 
   if (contribution.earlier_sum) contribution.earlier_sum->advance();
   finish_reduction();
-  const comm::Collectives::Ticket ticket = collectives_.reduce_scatter_in(group_, contribution.whole);
+  const Stored& lasting = units_[unit].gradient;
+  if (where.shard_gradient && lasting.tier == Tier::device && !progress_[unit].holds_sum)
+    contribution.destination = lasting.memory;
+  const comm::Collectives::Ticket ticket =
+      collectives_.reduce_scatter_in(group_, contribution.whole, contribution.destination);
   reducing_ = {unit, last_pass, ticket, std::move(contribution)};
 }
 
@@ -66,12 +70,13 @@ void GradientReducer::keep(int unit, bool final, const Contribution& reduced) {
   if (state.gradient.tier != Tier::device) {
     if (adds) device_.run(ops::Convert{.in = reduced.earlier_sum->finish(), .out = sum, .accumulate = true});
   } else if (state.placement.shard_gradient) {
-    device_.run(ops::Convert{.in = sum, .out = state.gradient.memory, .accumulate = adds});
+    if (!reduced.destination)
+      device_.run(ops::Convert{.in = sum, .out = state.gradient.memory, .accumulate = adds});
     sum = state.gradient.memory;
   }
   if (!final || replicas_.size == 1) return deliver(unit, final, sum);
   advance_crossings();
-  summing_across_ = {unit, sum, collectives_.reduce_scatter_in(replicas_, sum)};
+  summing_across_ = {unit, sum, collectives_.reduce_scatter_in(replicas_, sum, {})};
 }
 
 void GradientReducer::advance_crossings() {

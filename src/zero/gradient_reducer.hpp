@@ -43,6 +43,8 @@ class GradientReducer {
   struct Contribution {
     Tensor whole;
     std::unique_ptr<Transfer> earlier_sum;
+    /// The lasting piece, if the reduction writes straight to it.
+    Tensor destination;
   };
   struct Progress {
     Contribution filling;

@@ -18,9 +18,9 @@ class MeteredCollectives : public comm::Collectives {
     count(team.in_job_of(ranks_), whole);
     return real_.all_gather_in(team, piece, whole);
   }
-  Ticket reduce_scatter_in(comm::Team team, const Tensor& whole) override {
+  Ticket reduce_scatter_in(comm::Team team, const Tensor& whole, const Tensor& piece) override {
     count(team.in_job_of(ranks_), whole);
-    return real_.reduce_scatter_in(team, whole);
+    return real_.reduce_scatter_in(team, whole, piece);
   }
   void finish(Ticket ticket) override {
     const timeline::Span span(timeline::Activity::communication, "collective");

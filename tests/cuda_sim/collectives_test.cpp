@@ -76,7 +76,9 @@ class Nccl : public test::SimulatedGpu {
       Floats values(ranks * size);
       for (int index = 0; index < std::ssize(values); ++index) values[index] = (rank + 1) * index;
       const Tensor whole = gpu().upload(values, 1, ranks * size);
-      transfers.emplace_back(collectives.reduce_scatter(whole), whole.flat_range(rank * size, size));
+      const Tensor outside = size == 7 ? filled(size, -1) : Tensor();
+      transfers.emplace_back(collectives.reduce_scatter_in({}, whole, outside),
+                             outside ? outside : whole.flat_range(rank * size, size));
     }
     for (const int turn : {1, 2, 0}) {
       const auto& [ticket, piece] = transfers[turn];

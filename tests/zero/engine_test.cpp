@@ -232,8 +232,8 @@ class Overlap : public comm::Collectives, public nn::Watcher {
   Ticket all_gather_in(comm::Team team, const Tensor& piece, const Tensor& whole) override {
     return note(real_.all_gather_in(team, piece, whole));
   }
-  Ticket reduce_scatter_in(comm::Team team, const Tensor& whole) override {
-    return note(real_.reduce_scatter_in(team, whole));
+  Ticket reduce_scatter_in(comm::Team team, const Tensor& whole, const Tensor& piece) override {
+    return note(real_.reduce_scatter_in(team, whole, piece));
   }
   void finish(Ticket ticket) override {
     ++(started_.at(ticket) < weights_read_ ? hidden : exposed);

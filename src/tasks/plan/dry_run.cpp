@@ -27,7 +27,7 @@ class DryCollectives : public comm::Collectives {
     return hold({piece, whole});
   }
   // Over MPI, the other ranks' parts arrive in a buffer of their own.
-  Ticket reduce_scatter_in(comm::Team, const Tensor& whole) override {
+  Ticket reduce_scatter_in(comm::Team, const Tensor& whole, const Tensor&) override {
     return hold({whole, on_gpu_ ? Tensor() : device_.empty(whole.type(), 1, whole.size())});
   }
   void finish(Ticket ticket) override { held_.erase(ticket); }
