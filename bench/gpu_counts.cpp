@@ -44,7 +44,7 @@ int64_t least(const ops::LayerNormBackward& op) {
   return bytes(op.x, op.moments, op.d_out) + result(op.d_x, op.accumulate);
 }
 int64_t least(const ops::GatedGelu& op) { return bytes(op.in, op.out); }
-int64_t least(const ops::GatedGeluBackward& op) { return bytes(op.in, op.d_out, op.d_in); }
+int64_t least(const ops::GatedGeluBackward& op) { return bytes(op.in, op.d_out, op.d_in, op.out); }
 int64_t least(const ops::Residual& op) { return bytes(op.stream, op.branch, op.out); }
 int64_t least(const ops::ResidualBackward& op) { return bytes(op.branch, op.d_out, op.d_branch); }
 int64_t least(const ops::Rotary& op) { return result(op.x, true); }

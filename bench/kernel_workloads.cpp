@@ -116,8 +116,8 @@ class Lister {
     const ops::GatedGelu op{typed(shapes_.rows(), 2 * hidden), wide(1, 2 * hidden),
                             typed(shapes_.rows(), hidden)};
     if (!backward) return moving(op, op.in, op.out);
-    return moving(ops::GatedGeluBackward{op.in, op.bias, op.out, like(op.in), like(op.bias)}, op.in, op.out,
-                  op.in);
+    const ops::GatedGeluBackward back{op.in, op.bias, op.out, like(op.in), like(op.bias), {}, like(op.out)};
+    return moving(back, back.in, back.d_out, back.d_in, back.out);
   }
 
   Work residual(bool backward, float dropout) const {

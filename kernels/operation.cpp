@@ -203,6 +203,7 @@ bool has_work(Checks check, const ops::GatedGeluBackward& op) {
   check("d_out", op.d_out).type(op.in.type()).shape(op.in.rows(), op.in.cols() / 2);
   check("d_in", op.d_in).type(op.in.type()).shape_of(op.in);
   check.vector("d_bias", op.d_bias, op.in.cols());
+  if (op.out) check("out", op.out).type(op.in.type()).shape_of(op.d_out);
   return op.in.size() > 0;
 }
 
@@ -324,6 +325,12 @@ bool has_work(Checks check, const ops::AttentionBackward& op) {
   const bool work = attention_has_work(check, op);
   check("d_out", op.d_out).type(op.qkv.type()).shape_of(op.out);
   check("d_qkv", op.d_qkv).type(op.qkv.type()).shape_of(op.qkv);
+  if (const Tensor& table = op.rotary_table) {
+    check("rotary_table", table)
+        .fp32()
+        .shape(op.shape.length, table.cols())
+        .that(table.cols() % 2 == 0 && table.cols() <= op.shape.head_dim, "of even width, at most head_dim");
+  }
   return work;
 }
 

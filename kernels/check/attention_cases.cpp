@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 
 #include "check/catalogue.hpp"
@@ -94,6 +95,18 @@ Operation attention(Operands& make, DType type, const Attend& attend) {
       pattern(make.device(), attend)};
 }
 
+/// Half the lengths get one: of the width that DALL-E gives it, or for the whole head.
+Tensor rotary_table(Operands& make, const AttentionShape& shape) {
+  if (shape.length % 4 < 2) return {};
+  const int64_t width = shape.length % 4 == 2 ? shape.head_dim / 6 * 6 : shape.head_dim / 2 * 2;
+  Values table;
+  for (int64_t index = 0; index < shape.length * width; index += 2) {
+    const auto angle = static_cast<double>(index);
+    table.planted.insert(table.planted.end(), {{index, std::cos(angle)}, {index + 1, std::sin(angle)}});
+  }
+  return make.input("rotary_table", {DType::fp32, shape.length, width}, table);
+}
+
 Operation attention_backward(Operands& make, DType type, const Attend& attend) {
   const AttentionShape& shape = attend.shape;
   Device& device = make.device();
@@ -113,7 +126,8 @@ Operation attention_backward(Operands& make, DType type, const Attend& attend) {
       make.input("d_out", out, gradients),
       make.output("d_qkv", per_position(type, shape, 3), after_products(type, 2, attend.scores)),
       shape,
-      forward.pattern};
+      forward.pattern,
+      rotary_table(make, shape)};
 }
 
 std::string describe(DType type, const AttentionShape& shape) {
@@ -160,6 +174,7 @@ void add_attention(Catalogue& all, DType type, int& turn) {
   add({{1, 1 + 144, 1, 64}, Sight::column, 12});
   add({{1, 200, 1, 64}});
   add({{1, 20, 1, 256}});
+  add({{1, 23, 1, 256}});
   add({{1, 3 + 25, 1, 201}, Sight::window, 5});
   add({{1, 130, 3, 120}});                          // Waves of unequal size, on a small card.
   add({{1, 129 + 144, 1, 40}, Sight::blocks, 12});  // Several thread blocks for each part.

@@ -136,12 +136,12 @@ struct GatedGeluBackwardBody {
   Gated<T> gated;
   const T* d_out;
   T* d_in;
+  T* out;
 
   template <int N>
   __device__ void operator()(int64_t col, RowWalk rows, Floats<N> (&sums)[2]) const {
     gated.template walk<N>(
-        col, rows, d_out,
-        [&](int64_t row, const Floats<N>& values, const Floats<N>& gates, Floats<N>& d_values) {
+        col, rows, d_out, [&](int64_t row, Floats<N>& values, const Floats<N>& gates, Floats<N>& d_values) {
           apply_dropout(gated.dropout, row, col, d_values);
           Floats<N> d_gates;
 #pragma unroll
@@ -149,6 +149,11 @@ struct GatedGeluBackwardBody {
             const float cdf = normal_cdf(gates[i]);
             d_gates[i] = d_values[i] * values[i] * (cdf + gates[i] * normal_density(gates[i]));
             d_values[i] *= gates[i] * cdf;
+            values[i] *= gates[i] * cdf;
+          }
+          if (out != nullptr) {
+            apply_dropout(gated.dropout, row, col, values);
+            store_floats(out + row * gated.cols + col, values);
           }
           store_floats(d_in + 2 * row * gated.cols + col, d_values);
           store_floats(d_in + (2 * row + 1) * gated.cols + col, d_gates);
@@ -310,8 +315,8 @@ void execute(Context& context, const ops::GatedGeluBackward& op) {
   const int64_t cols = op.d_out.cols();
   dispatch_float(op.in.type(), [&]<class T>(T) {
     launch_by_column<kPackSize<T>>(
-        context, rows_are_packs(kPackSize<T>, op.in, op.bias, op.d_out, op.d_in), op.in.rows(), cols,
-        GatedGeluBackwardBody<T>{Gated<T>(op), op.d_out.data<T>(), op.d_in.data<T>()},
+        context, rows_are_packs(kPackSize<T>, op.in, op.bias, op.d_out, op.d_in, op.out), op.in.rows(), cols,
+        GatedGeluBackwardBody<T>{Gated<T>(op), op.d_out.data<T>(), op.d_in.data<T>(), op.out.data<T>()},
         ColumnTotals<2>{{op.d_bias.data<float>(), op.d_bias.data<float>() + cols}});
   });
 }

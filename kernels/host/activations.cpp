@@ -83,11 +83,13 @@ void gated_gelu_backward(const ops::GatedGeluBackward& op) {
     const FloatRows ins(op.in);
     const FloatRows d_outs(op.d_out);
     const FloatRows d_ins(op.d_in);
+    const FloatRows outs(op.out);
     for (int64_t row = begin; row < end; ++row) {
       const RowDropout dropout(op.dropout, row);
       const float* in = ins.load(row);
       const float* d_out = d_outs.load(row);
       float* d_in = d_ins.blank(row);
+      float* out = op.out ? outs.blank(row) : nullptr;
       for_each_vector(cols, [&](auto at) DALLE_LANES {
         const Floats value = at.load(in) + at.load(bias);
         const Floats gate = at.load(in + cols) + at.load(bias + cols);
@@ -99,8 +101,10 @@ void gated_gelu_backward(const ops::GatedGeluBackward& op) {
         at.store(d_gate, d_in + cols);
         at.add(d_value, d_bias);
         at.add(d_gate, d_bias + cols);
+        if (out != nullptr) at.store(dropout.apply(value * gate * normal.cumulative, at.col), out);
       });
       d_ins.store(row);
+      if (op.out) outs.store(row);
     }
   });
 }

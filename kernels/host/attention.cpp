@@ -8,6 +8,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/host/attention_tiles-inl.hpp"
+#include "kernels/host/rotary-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace dalle::host::HWY_NAMESPACE {
@@ -44,6 +45,11 @@ struct Schedule {
   int64_t sharers;
 };
 
+/// Undoes the rotary turn of a position's channels, if there is a table.
+HWY_INLINE void turn_back(float* row, const Tensor& table, int64_t position) {
+  if (table && position >= 0) turn_pairs<kLanes>(row, row_of(table, position), table.cols(), -1);
+}
+
 /// A block's part of a tensor, both as rows, [kPanel, stride], and as columns, [stride, kPanel].
 class BlockMatrix {
  public:
@@ -67,8 +73,9 @@ class BlockMatrix {
                       [&](auto at) DALLE_LANES { at.store(at.load(channel) * at.load(factors), channel); });
     }
   }
-  void write_columns(const Tensor& tensor, const Members& members) const {
+  void write_columns(const Tensor& tensor, const Members& members, const Tensor& rotary_table = {}) const {
     transpose(columns(), kPanel, rows(), head_.stride(), head_.dim(), kPanel);
+    for (int64_t i = 0; i < kPanel; ++i) turn_back(rows() + i * head_.stride(), rotary_table, members[i]);
     head_.write_rows(rows(), members, tensor);
   }
 
@@ -211,7 +218,7 @@ void backward_block(const ops::AttentionBackward& op, const Head& head, int64_t 
     add_to_keys(head, tile, weights, d_out, gradients.values);
   });
   scale_row(d_queries.columns(), head.scale(), d_queries.columns(), d_queries.size());
-  d_queries.write_columns(op.d_qkv, members);
+  d_queries.write_columns(op.d_qkv, members, op.rotary_table);
 }
 
 void attention_backward(const ops::AttentionBackward& op) {
@@ -222,13 +229,14 @@ void attention_backward(const ops::AttentionBackward& op) {
   // Each thread sums the gradients of keys and values for one head at a time.
   const Scratch sums(schedule.threads * 2 * half);
   const auto sums_of = [&](int64_t thread) { return sums.data() + thread * 2 * half; };
-  const auto write = [&](int64_t index, const float* rows) {
+  const auto write = [&](int64_t index, float* rows) HWY_ATTR {
     for (int64_t section = 1; section <= 2; ++section) {
       int64_t to = head_offset(shape, index, op.d_qkv, 0, section);
       for (int64_t position = 0; position < shape.length;
            ++position, rows += stride, to += op.d_qkv.stride()) {
         if (position + kRowsAhead < shape.length)
           prefetch_channels(op.d_qkv, to + kRowsAhead * op.d_qkv.stride(), shape.head_dim);
+        turn_back(rows, op.rotary_table, position);
         write_floats(rows, op.d_qkv, to, shape.head_dim);
       }
     }

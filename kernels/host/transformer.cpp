@@ -5,7 +5,7 @@
 #define HWY_TARGET_INCLUDE "kernels/host/transformer.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/host/lanes-inl.hpp"
+#include "kernels/host/rotary-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace dalle::host::HWY_NAMESPACE {
@@ -72,30 +72,6 @@ void layer_norm_backward(const ops::LayerNormBackward& op) {
       });
     }
   });
-}
-
-/// Turns the pairs of x with vectors of kWidth lanes, and what is left with narrower ones.
-template <int64_t kWidth>
-HWY_INLINE void turn_pairs(float* x, const float* table, int64_t count, float direction) {
-  int64_t col = 0;
-  if constexpr (kWidth >= 4) {
-    const hn::CappedTag<float, kWidth> tag;
-    const auto signs = hn::OddEven(hn::Set(tag, direction), hn::Set(tag, -direction));
-    for (; col + kWidth <= count; col += kWidth) {
-      const auto pairs = hn::LoadU(tag, x + col);
-      const auto angles = hn::LoadU(tag, table + col);
-      const auto crossed = hn::Reverse2(tag, pairs) * signs * hn::OddEven(angles, hn::Reverse2(tag, angles));
-      hn::StoreU(hn::MulAdd(pairs, hn::DupEven(angles), crossed), tag, x + col);
-    }
-    turn_pairs<kWidth / 2>(x + col, table + col, count - col, direction);
-  } else {
-    for (; col < count; col += 2) {
-      const float first = x[col];
-      const float sine = direction * table[col + 1];
-      x[col] = first * table[col] - x[col + 1] * sine;
-      x[col + 1] = x[col + 1] * table[col] + first * sine;
-    }
-  }
 }
 
 void rotary(const ops::Rotary& op) {

@@ -58,6 +58,8 @@ struct AttentionBackward {
   Tensor d_qkv;  // qkv's type; written
   AttentionShape shape;
   AttentionPattern pattern;
+  /// Optional, with a row for each position: the table by which Rotary turned qkv. d_qkv is turned back.
+  Tensor rotary_table;
 };
 
 /// Keys and values of the positions generated so far. Each is [batch * heads * capacity, head_dim], in qkv's

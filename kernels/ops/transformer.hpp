@@ -43,6 +43,7 @@ struct GatedGeluBackward {
   Tensor d_in;   // in's type; may be `in` itself
   Tensor d_bias;
   Dropout dropout;
+  Tensor out;  // optional, written: GatedGelu's result once more; may be `d_out` itself
 };
 
 /// With u = in + bias: out = gelu(u), by the exact (erf) GELU or the quick one.

@@ -217,7 +217,8 @@ nn::Var Dalle::transform(nn::Pass& pass, const nn::Var& x) {
   }
   const auto attend = [&pass, shape, patterns, prepare = head_preparation(pass.device(), 0, length)](
                           int64_t layer, const nn::Var& qkv) {
-    return attention(pass, prepare(pass, qkv), shape, (*patterns)[layer]);
+    if (prepare.qk_norm) return attention(pass, prepare(pass, qkv), shape, (*patterns)[layer]);
+    return attention(pass, qkv, shape, (*patterns)[layer], prepare.rotary_table);
   };
   const auto shift = [&pass, length, grid = config_.layout.token_grid()](int64_t, const nn::Var& normed) {
     return shift_tokens(pass, normed, length, grid);

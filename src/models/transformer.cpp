@@ -105,8 +105,8 @@ nn::Var Transformer::Branch::apply(nn::Pass& pass, const nn::Var& x, const nn::V
   nn::Var y = layer_norm(pass, x, norm);
   if (shift) y = shift(number, y);
   y = project(pass, y, expand.weight);
-  y = attends() ? attend(layer(), y) : gated_gelu(pass, y, expand.bias, drop);
-  y = project(pass, y, contract.weight);
+  y = attends() ? project(pass, attend(layer(), y), contract.weight)
+                : project_gated_gelu(pass, y, expand.bias, drop, contract.weight);
 
   const Dropout last_drop = attends() ? drop : Dropout();
   if (!norm_out) return residual(pass, stream, y, contract.bias, scale, last_drop);

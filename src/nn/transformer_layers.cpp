@@ -123,19 +123,29 @@ Var shift_tokens(Pass& pass, const Var& x, int64_t length, const ops::TokenGrid&
   return y;
 }
 
-Var gated_gelu(Pass& pass, const Var& x, const Parameter& bias, const Dropout& dropout) {
-  Var y = pass.activation(x.value.type(), x.value.rows(), x.value.cols() / 2);
+Var project_gated_gelu(Pass& pass, const Var& x, const Parameter& bias, const Dropout& dropout,
+                       const Parameter& weight) {
+  const Tensor gated = pass.activation(x.value.type(), x.value.rows(), weight.cols).value;
   pass.device().run(
-      ops::GatedGelu{.in = x.value, .bias = pass.weight(bias), .out = y.value, .dropout = dropout});
+      ops::GatedGelu{.in = x.value, .bias = pass.weight(bias), .out = gated, .dropout = dropout});
+  Var y = pass.activation(gated.type(), gated.rows(), weight.rows);
+  pass.device().run(ops::MatMul{.a = gated, .b = pass.weight(weight), .out = y.value, .transpose_b = true});
 
-  pass.record({bias}, [&pass, x, bias, dropout, from_y = y.gradient] {
-    pass.device().run(ops::GatedGeluBackward{.in = x.value,
-                                             .bias = pass.weight(bias),
-                                             .d_out = from_y.take(pass.device()),
-                                             .d_in = x.value,
-                                             .d_bias = pass.gradient(bias),
-                                             .dropout = dropout});
-    x.gradient.add(pass.device(), x.value);
+  pass.record({bias, weight}, [&pass, x, bias, dropout, weight, from_y = y.gradient] {
+    Device& device = pass.device();
+    const Tensor d_y = from_y.take(device);
+    // It holds the gradient of the gated values, and then those values.
+    const Tensor between = device.empty(d_y.type(), d_y.rows(), weight.cols);
+    device.run(ops::MatMul{.a = d_y, .b = pass.weight(weight), .out = between});
+    device.run(ops::GatedGeluBackward{.in = x.value,
+                                      .bias = pass.weight(bias),
+                                      .d_out = between,
+                                      .d_in = x.value,
+                                      .d_bias = pass.gradient(bias),
+                                      .dropout = dropout,
+                                      .out = between});
+    pass.add_product(weight, d_y, between);
+    x.gradient.add(device, x.value);
   });
   return y;
 }
@@ -218,13 +228,15 @@ Var normalize_queries_and_keys(Pass& pass, const Var& qkv, int64_t head_dim, flo
 }
 
 Var attention(Pass& pass, const Var& qkv, const ops::AttentionShape& shape,
-              const ops::AttentionPattern& pattern) {
+              const ops::AttentionPattern& pattern, const Tensor& rotary_table) {
+  if (rotary_table)
+    pass.device().run(ops::Rotary{.x = qkv.value, .table = rotary_table, .head_dim = shape.head_dim});
   Var y = pass.activation(qkv.value.type(), qkv.value.rows(), shape.heads * shape.head_dim);
   const Tensor log_sum_exp = pass.device().empty(DType::fp32, shape.batch * shape.heads, shape.length);
   pass.device().run(ops::Attention{
       .qkv = qkv.value, .out = y.value, .log_sum_exp = log_sum_exp, .shape = shape, .pattern = pattern});
 
-  pass.record({}, [&pass, qkv, y, log_sum_exp, shape, pattern] {
+  pass.record({}, [&pass, qkv, y, log_sum_exp, shape, pattern, rotary_table] {
     Device& device = pass.device();
     const Tensor d_qkv = device.empty(qkv.value.type(), qkv.value.rows(), qkv.value.cols());
     device.run(ops::AttentionBackward{.qkv = qkv.value,
@@ -233,7 +245,8 @@ Var attention(Pass& pass, const Var& qkv, const ops::AttentionShape& shape,
                                       .d_out = y.gradient.take(device),
                                       .d_qkv = d_qkv,
                                       .shape = shape,
-                                      .pattern = pattern});
+                                      .pattern = pattern,
+                                      .rotary_table = rotary_table});
     qkv.gradient.add(device, d_qkv);
   });
   return y;

@@ -27,8 +27,10 @@ Var divide_by_maximum(Pass& pass, const Var& x);
 /// Mixes each position with its neighbours, as ops::TokenGrid lays out. x has `length` rows for each sample.
 Var shift_tokens(Pass& pass, const Var& x, int64_t length, const ops::TokenGrid& grid);
 
-/// With u = x + bias: dropout(first half of u * gelu(second half)). Nothing else may use x.
-Var gated_gelu(Pass& pass, const Var& x, const Parameter& bias, const Dropout& dropout);
+/// With u = x + bias: project(dropout(first half of u * gelu(second half)), weight). Nothing else may use x.
+/// The two are one layer so that what lies between them need not be kept: the backward pass makes it again.
+Var project_gated_gelu(Pass& pass, const Var& x, const Parameter& bias, const Dropout& dropout,
+                       const Parameter& weight);
 
 /// stream + scale * dropout(branch + bias), in fp32. The stream, the bias and the scale may each be absent.
 /// Nothing else may use the branch.
@@ -49,8 +51,9 @@ Var rotate(Pass& pass, const Var& qkv, const Tensor& table, int64_t head_dim);
 /// Gives each head of q and k this length, in place.
 Var normalize_queries_and_keys(Pass& pass, const Var& qkv, int64_t head_dim, float length);
 
+/// With a table it rotates qkv first, which unlike `rotate` takes no step of its own in the backward pass.
 Var attention(Pass& pass, const Var& qkv, const ops::AttentionShape& shape,
-              const ops::AttentionPattern& pattern);
+              const ops::AttentionPattern& pattern, const Tensor& rotary_table = {});
 
 /// Adds the cross-entropy of head(x) against `labels` to `loss`. The logits exist only a chunk of rows at a
 /// time. In training the sum is complete only after the backward pass, which makes each chunk and its

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <complex>
 
 #include "kernels/definitions.hpp"
 #include "kernels/matrix.hpp"
@@ -145,6 +146,17 @@ void definition(const ops::AttentionBackward& op) {
                      }
                    }
                  });
+  const Matrix table(op.rotary_table);
+  for (Index row = 0; row < d_qkv.rows; ++row) {
+    for (Index col = 0; col < d_qkv.cols; ++col) {
+      const Index channel = col % head_dim;
+      if (channel >= table.cols || channel % 2 != 0) continue;
+      const std::complex angle(table(row % table.rows, channel), table(row % table.rows, channel + 1));
+      const std::complex turned = std::complex(d_qkv(row, col), d_qkv(row, col + 1)) * std::conj(angle);
+      d_qkv(row, col) = turned.real();
+      d_qkv(row, col + 1) = turned.imag();
+    }
+  }
   d_qkv.write_to(op.d_qkv);
 }
 

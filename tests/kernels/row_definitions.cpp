@@ -196,6 +196,7 @@ void definition(const ops::GatedGeluBackward& op) {
         col < h ? gate * normal_cdf(gate) : u(r, c) * (normal_cdf(gate) + gate * normal_density(gate));
     return d_out(r, c) * kept(op.dropout, r, c) * slope;
   });
+  if (op.out) definition(ops::GatedGelu{op.in, op.bias, op.out, op.dropout});
   d_in.write_to(op.d_in);
   column_sums(d_in).add_to(op.d_bias);
 }

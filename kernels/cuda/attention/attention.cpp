@@ -97,6 +97,8 @@ void execute(Context& context, const ops::AttentionBackward& op) {
   problem.d_out = op.d_out.data<std::byte>();
   problem.d_qkv = op.d_qkv.data<std::byte>();
   problem.statistics = statistics.data<float2>();
+  problem.rotary_table = op.rotary_table.data<float>();
+  problem.rotary_width = static_cast<int>(op.rotary_table.cols());
   attention::run(context, problem, attention::Direction::backward, {op.qkv, op.out, op.d_out, op.d_qkv});
 }
 

@@ -88,6 +88,25 @@ class Pass {
     engine_.store_rows(rows, sums, own(tensor, group), walk_.positions(group));
   }
 
+  /// The same for a part of d_qkv, which is first turned back. A lane holds both channels of its pairs.
+  __device__ __forceinline__ void store_gradient(Part which, Sums& sums, int tensor, int group) const {
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const int64_t position = max(walk_.positions(group)(row_of(half)), 0);
+      const float* angles = problem_.rotary_table + position * problem_.rotary_width;
+#pragma unroll
+      for (int j = 0; j < Engine::kColumns / 8; ++j) {
+        const int column = Engine::result_column(j, 0);
+        if (column >= problem_.rotary_width) continue;
+        const float first = sums.values[j][2 * half];
+        const float second = sums.values[j][2 * half + 1];
+        sums.values[j][2 * half] = first * angles[column] + second * angles[column + 1];
+        sums.values[j][2 * half + 1] = second * angles[column] - first * angles[column + 1];
+      }
+    }
+    store(walk_.rows_of(problem_.d_qkv, which), sums, tensor, group);
+  }
+
   /// Of the lanes and thread blocks that share a row, the one that writes what there is one of for the row.
   __device__ __forceinline__ static bool leads_row(int position) {
     return position != kAbsent && lane() % 4 == 0 && blockIdx.y == 0;
@@ -201,7 +220,7 @@ class QueryGradientPass : public Pass<Engine, Own::queries, 2> {
 #pragma unroll
     for (int group = 0; group < kGroups; ++group) {
       d_queries_[group].scale_rows(problem_.scale, problem_.scale);
-      this->store(walk_.rows_of(problem_.d_qkv, Part::q), d_queries_[group], 0, group);
+      this->store_gradient(Part::q, d_queries_[group], 0, group);
     }
   }
 
@@ -248,8 +267,8 @@ class KeyGradientPass : public Pass<Engine, Own::keys, 2> {
     for (int group = 0; group < kGroups; ++group) {
       clear_hidden(group);
       d_keys_[group].scale_rows(problem_.scale, problem_.scale);
-      this->store(walk_.rows_of(problem_.d_qkv, Part::k), d_keys_[group], 0, group);
-      this->store(walk_.rows_of(problem_.d_qkv, Part::v), d_values_[group], 1, group);
+      this->store_gradient(Part::k, d_keys_[group], 0, group);
+      this->store_gradient(Part::v, d_values_[group], 1, group);
     }
   }
 

@@ -39,6 +39,8 @@ struct Problem {
   std::byte* d_qkv = nullptr;
   /// For each query, from the first backward kernel to the second: log_sum_exp in base 2, and out . d_out.
   float2* statistics = nullptr;
+  const float* rotary_table = nullptr;
+  int rotary_width = 0;  // 0 without a table
 
   DType type = DType::fp32;
   int element_bytes = 0;

@@ -129,6 +129,8 @@ struct TensorCores {
     return sum;
   }
 
+  __device__ __forceinline__ static int result_column(int j, int i) { return column_of(j, i); }
+
   static constexpr int kChunks = kHeadDim / 8;
 
   /// Spreads the 16-byte chunks of kCount rows over a warp, and calls visit(row, column) for this lane's.

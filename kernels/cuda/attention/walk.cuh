@@ -8,9 +8,9 @@
 /// these sizes:
 ///   kWarps, kGroups    warps in a thread block, and groups of 16 own rows in a warp
 ///   kTile, kStages     partners that a thread block fetches at once, and buffers for them (1 or 2)
-///   kStep, kMaskedStep partners that a warp meets at once, where all pairs are allowed and where some are
-///   not kStride, kColumns  elements from row to row in shared memory, and columns of the result in a thread
-///   block
+///   kStep, kMaskedStep partners that a warp meets at once, without a mask and with one
+///   kStride            elements from row to row in shared memory
+///   kColumns           columns of the result in a thread block
 namespace dalle::cuda::attention {
 
 enum class Own { queries, keys };
