@@ -113,21 +113,18 @@ HWY_INLINE float store_with_maximum(float* row, int64_t count, const Term& term)
   return max_of(largest);
 }
 
-/// exp(x) to about one unit in the last place, for x up to 80; NaN for NaN. Below -64 it is zero: nothing
-/// beside a softmax's largest term, and products with it would be subnormal, which is very slow on some
-/// processors.
+/// exp(x) to a few units in the last place, for x up to 80; NaN for NaN. Below -64 it is zero: nothing beside
+/// a softmax's largest term, and products with it would be subnormal, which is very slow on some processors.
 HWY_INLINE Floats exponential(Floats x) {
   // Adding this leaves round(x / ln 2), plus the exponent's bias, in the low bits.
   const Floats shifter = splat(0x1.8p23F + 127);
   const Floats shifted = hn::MulAdd(x, splat(1.44269504F), shifter);
-  const Floats power = shifted - shifter;
-  // ln 2 is split in two so that the first product is exact.
-  const Floats r = hn::NegMulAdd(power, splat(1.42860682e-6F), hn::NegMulAdd(power, splat(0x1.62e4p-1F), x));
-  // Taylor's series, grouped in pairs of terms so that the multiplications need not wait for each other.
+  const Floats r = hn::NegMulAdd(shifted - shifter, splat(0.693147181F), x);
+  // The polynomial of this form with the least relative error, 1e-7. Its terms are paired so that the
+  // multiplications need not wait for each other.
   const Floats square = r * r;
-  Floats series = hn::MulAdd(splat(1.0F / 5040), r, splat(1.0F / 720));
-  series = hn::MulAdd(series, square, hn::MulAdd(splat(1.0F / 120), r, splat(1.0F / 24)));
-  series = hn::MulAdd(series, square, hn::MulAdd(splat(1.0F / 6), r, splat(0.5F)));
+  Floats series = hn::MulAdd(splat(0.00831253248F), r, splat(0.0418901277F));
+  series = hn::MulAdd(series, square, hn::MulAdd(splat(0.166671144F), r, splat(0.499992317F)));
   series = hn::MulAdd(series, square, r);
   const Floats scale = hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(kWords, shifted)));
   return hn::IfThenZeroElse(x < splat(-64), hn::MulAdd(series, scale, scale));
