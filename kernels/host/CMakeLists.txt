@@ -1,6 +1,7 @@
 add_library(dalle_host STATIC
   activations.cpp
   attention.cpp
+  attention_backward.cpp
   basic.cpp
   bulk_copy.cpp
   cgroups.cpp

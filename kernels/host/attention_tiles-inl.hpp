@@ -10,6 +10,7 @@
 
 #include "kernels/host/float_rows.hpp"
 #include "kernels/host/panels-inl.hpp"
+#include "kernels/host/rounding-inl.hpp"
 #include "kernels/ops/attention.hpp"
 
 /// How attention walks one head: a block of kPanel queries at a time, against tiles of the keys that the
@@ -20,15 +21,19 @@ namespace dalle::host::HWY_NAMESPACE {
 
 static_assert(kPanel == ops::kPatternBlock);
 
-/// Keys in a tile: a multiple of the rows that multiply_panel takes at once, small enough for the first-level
-/// cache.
-constexpr int64_t kTileKeys = 48;
+/// The most keys in a tile. It is the depth of some products, which are slow if that is short.
+constexpr int64_t kTileKeys = 144;
 
 /// The positions of a block's queries, with -1 in spare places.
 using Members = std::array<int32_t, kPanel>;
+using PerMember = std::array<float, kPanel>;
 
 constexpr int32_t kMemberBits[kPanel] = {1,   2,   4,    8,    16,   32,   64,    128,
                                          256, 512, 1024, 2048, 4096, 8192, 16384, 32768};
+/// Who sees the keys at a causal block's own positions.
+constexpr int32_t kDiagonal[kPanel] = {~0,   ~1,   ~3,    ~7,    ~15,   ~31,   ~63,    ~127,
+                                       ~255, ~511, ~1023, ~2047, ~4095, ~8191, ~16383, ~32767};
+static_assert(kTileKeys % kPanel == 0, "a diagonal lies in one tile");
 
 /// Consecutive rows of keys and of values, or of their gradients.
 struct KeyRows {
@@ -39,27 +44,63 @@ struct KeyRows {
 struct Tile {
   KeyRows rows;
   int64_t count;
-  int64_t first;             // in the dense prefix, the position of the first key
-  const int32_t* positions;  // in the indexed part, each key's position; otherwise null
-  const int32_t* masks;      // bit i is set if member i sees the key; null if all do
+  int64_t unmasked;          // the first so many keys are seen by all members
+  const int32_t* masks;      // for each later key: bit i is set if member i sees it
+  const int32_t* positions;  // in the indexed part, each key's position
 };
 
-/// Where a head's channels lie for a position, in `section` 0 (queries, or the output), 1 (keys) or 2
-/// (values). Heads are numbered through the whole batch.
-inline int64_t head_offset(const ops::AttentionShape& shape, int64_t head, const Tensor& tensor,
-                           int64_t position, int64_t section) {
-  const int64_t row = head / shape.heads * shape.length + position;
-  return row * tensor.stride() + (section * shape.heads + head % shape.heads) * shape.head_dim;
-}
+/// Floats from one compact row to the next: an odd number of lines, so that a column uses all cache sets.
+inline int64_t compact_stride(int64_t cols) { return round_up(cols, kPanel) | kLineFloats; }
 
-/// Asks for a head's channels ahead of their use. Their rows are too far apart for the processor to foresee.
-HWY_INLINE void prefetch_channels(const Tensor& tensor, int64_t offset, int64_t count) {
-  const int64_t size = size_of(tensor.type());
-  prefetch_bytes(tensor.data<char>() + offset * size, count * size);
-}
+/// One head's channels in a tensor, in `section` 0 (queries, or the output), 1 (keys) or 2 (values). Heads
+/// are numbered through the whole batch.
+class Channels {
+ public:
+  Channels(const Tensor& tensor, const ops::AttentionShape& shape, int64_t head, int64_t section = 0)
+      : type_(tensor.type()),
+        dim_(shape.head_dim),
+        stride_bytes_(tensor.stride() * size_of(type_)),
+        first_(tensor.data<char>() + head / shape.heads * shape.length * stride_bytes_ +
+               (section * shape.heads + head % shape.heads) * bytes()) {}
 
-/// Rows that a loop over a head's positions prefetches ahead.
-constexpr int64_t kRowsAhead = 6;
+  /// Pads the row with zeros to whole panels.
+  HWY_INLINE void read(int64_t position, float* row) const {
+    if (type_ == DType::fp32) {
+      copy_row(at<float>(position), row, dim_);
+    } else {
+      convert(type_, at<std::uint16_t>(position), row, dim_);
+    }
+    for (int64_t col = dim_; col % kPanel != 0; ++col) row[col] = 0;
+  }
+  HWY_INLINE void write(const float* row, int64_t position) const {
+    if (type_ == DType::fp32) {
+      copy_row(row, at<float>(position), dim_);
+    } else {
+      convert(type_, row, at<std::uint16_t>(position), dim_);
+    }
+  }
+
+  /// Reads a block as rows, with zeros in spare places.
+  void read(const Members& members, float* rows, int64_t stride) const {
+    for (int64_t i = 0; i < kPanel; ++i, rows += stride) {
+      members[i] >= 0 ? read(members[i], rows) : void(std::fill_n(rows, stride, 0.0F));
+    }
+  }
+
+  int64_t bytes() const { return dim_ * size_of(type_); }
+  void foresee(ComingRows& coming, int64_t length) const { coming.add(first_, stride_bytes_, length); }
+
+ private:
+  template <class Element>
+  Element* at(int64_t position) const {
+    return reinterpret_cast<Element*>(first_ + position * stride_bytes_);
+  }
+
+  DType type_;
+  int64_t dim_;
+  int64_t stride_bytes_;
+  char* first_;
+};
 
 /// One head of one sample, with its keys and values copied to compact fp32 rows.
 class Head {
@@ -68,35 +109,26 @@ class Head {
        int64_t index)
       : shape_(shape),
         pattern_(pattern),
-        index_(index),
         prefix_(std::min(pattern.prefix, shape.length)),
         prefix_keys_(pattern.key_lengths ? pattern.key_lengths.data<int32_t>()[index / shape.heads]
                                          : prefix_),
-        stride_(round_up(shape.head_dim, kPanel)),
+        stride_(compact_stride(shape.head_dim)),
         copies_(2 * (shape.length + kTileKeys) * stride_),
         rows_{copies_.data(), copies_.data() + shape.length * stride_},
         gathered_{rows_.values + shape.length * stride_,
                   rows_.values + (shape.length + kTileKeys) * stride_} {
-    const int64_t keys = pattern.key_lengths ? prefix_keys_ : shape.length;
-    for (int64_t section = 1; section <= 2; ++section) {
-      float* row = section == 1 ? rows_.keys : rows_.values;
-      int64_t from = offset(qkv, 0, section);
-      for (int64_t position = 0; position < keys; ++position, from += qkv.stride(), row += stride_) {
-        if (position + kRowsAhead < keys) prefetch_channels(qkv, from + kRowsAhead * qkv.stride(), dim());
-        read_floats(qkv, from, dim(), row);
-      }
+    const Channels keys(qkv, shape, index, 1);
+    const Channels values(qkv, shape, index, 2);
+    for (int64_t position = 0; position < (pattern.key_lengths ? prefix_keys_ : shape.length); ++position) {
+      keys.read(position, rows_.keys + position * stride_);
+      values.read(position, rows_.values + position * stride_);
     }
   }
 
   int64_t dim() const { return shape_.head_dim; }
-  /// Floats from one compact row to the next.
   int64_t stride() const { return stride_; }
   float scale() const { return 1 / std::sqrt(static_cast<float>(dim())); }
   int64_t blocks() const { return dense_blocks() + (prefix_ < shape_.length ? pattern_.blocks.rows() : 0); }
-
-  int64_t offset(const Tensor& tensor, int64_t position, int64_t section = 0) const {
-    return head_offset(shape_, index_, tensor, position, section);
-  }
 
   Members members(int64_t block) const {
     Members members;
@@ -110,107 +142,82 @@ class Head {
     return members;
   }
 
-  /// Starts the list of rows to fetch while `block` is computed: the rows of `inputs` for the block after it,
-  /// and its share of the next head's keys and values. The first input is qkv.
-  void foresee(int64_t block, int64_t next_block, std::initializer_list<const Tensor*> inputs) const {
-    const Tensor& qkv = **inputs.begin();
-    coming_.restart(dim() * size_of(qkv.type()), 2);
-    const bool last_head = index_ + 1 == shape_.batch * shape_.heads;
-    const bool last_block = next_block >= blocks();
-    if (last_head && last_block) return;
-    const Members next = members(last_block ? 0 : next_block);
-    for (const Tensor* input : inputs) foresee_rows(*input, next, 0, last_block ? 1 : 0);
-    for (int64_t section = 1; !last_head && section <= 2; ++section)
-      foresee_rows(qkv, members(block), section, 1);
+  /// Has another head's rows fetched during this one's `products` for each pair of a query and a key.
+  void foresee(std::initializer_list<Channels> parts, int64_t products) const {
+    coming_.restart(parts.begin()->bytes());
+    for (const Channels& part : parts) part.foresee(coming_, shape_.length);
+    const int64_t pairs = shape_.length * prefix_keys_ - (pattern_.causal ? prefix_ * prefix_ / 2 : 0);
+    coming_.spread_over(products * pairs * dim());
   }
 
-  void foresee_rows(const Tensor& tensor, const Members& members, int64_t section,
-                    int64_t heads_on = 0) const {
-    const int64_t size = size_of(tensor.type());
-    const char* start =
-        tensor.data<char>() + head_offset(shape_, index_ + heads_on, tensor, 0, section) * size;
-    for (const int32_t member : members) {
-      if (member >= 0) coming_.add(start + member * tensor.stride() * size);
+  /// out[rows, dim] = a[rows, depth] b[depth, dim], or out += that, where b and out are compact rows.
+  void mix_rows(LeftFactor a, float* b, float* out, int64_t rows, int64_t depth, bool accumulate) const {
+    for (int64_t col = 0; col < dim(); col += kPanel)
+      multiply_panel(a, {b + col, stride_}, {out + col, stride_}, rows, depth, accumulate, &coming_);
+  }
+
+  /// out[count, kPanel] = compact rows times a block's columns, [dim, kPanel].
+  void dot_rows(const float* rows, int64_t count, float* columns, Panel out) const {
+    multiply_panel({rows, stride_, 1}, {columns}, out, count, dim(), false, &coming_);
+  }
+
+  /// dot_rows of the tile's keys, with -infinity for pairs that do not meet.
+  void score(const Tile& tile, float* queries, Panel out) const {
+    dot_rows(tile.rows.keys, tile.count, queries, out);
+    for (int64_t key = tile.unmasked; key < tile.count; ++key) {
+      const Ints mask = hn::Set(kInts, tile.masks[key - tile.unmasked]);
+      float* scores = out.data + key * out.stride;
+      for_each_vector(kPanel, [&](auto at) DALLE_LANES {
+        const auto sees = hn::RebindMask(kFloats, hn::TestBit(mask, hn::LoadU(kInts, kMemberBits + at.col)));
+        at.store(hn::IfThenElse(sees, at.load(scores), splat(-kInfinity)), scores);
+      });
     }
   }
 
-  /// multiply_panel, which also fetches some of the rows that were foreseen.
-  void multiply(LeftFactor a, Panel b, Panel out, int64_t rows, int64_t depth, bool accumulate) const {
-    multiply_panel(a, b, out, rows, depth, accumulate, &coming_);
+  /// The keys of the prefix that a block sees end here, and no sooner than an earlier block's.
+  int64_t dense_end(int64_t block) const {
+    return on_diagonal(block) ? std::min(prefix_, (block + 1) * kPanel) : prefix_keys_;
   }
 
-  /// Reads the members' rows of a tensor into [kPanel, stride], with zeros in all spare places.
-  void read_rows(const Tensor& tensor, const Members& members, float* rows) const {
-    const int64_t start = offset(tensor, 0);
-    for (int64_t i = 0; i < kPanel; ++i, rows += stride_) {
-      if (members[i] >= 0) read_floats(tensor, start + members[i] * tensor.stride(), dim(), rows);
-      std::fill(rows + (members[i] >= 0 ? dim() : 0), rows + stride_, 0.0F);
-    }
+  /// Those from `first` on, which is a multiple of kTileKeys. It is empty past their end.
+  Tile dense_tile(int64_t block, int64_t first) const {
+    const int64_t count = std::clamp<int64_t>(dense_end(block) - first, 0, kTileKeys);
+    const int64_t unmasked = on_diagonal(block) ? std::min(count, block * kPanel - first) : count;
+    return {{rows_.keys + first * stride_, rows_.values + first * stride_}, count, unmasked, kDiagonal};
   }
 
-  void write_rows(const float* rows, const Members& members, const Tensor& tensor) const {
-    const int64_t start = offset(tensor, 0);
-    for (int64_t i = 0; i < kPanel; ++i) {
-      if (members[i] >= 0)
-        write_floats(rows + i * stride_, tensor, start + members[i] * tensor.stride(), dim());
+  /// Calls body(tile) for the keys past the prefix that any member of the block sees.
+  template <class Body>
+  void for_each_indexed_tile(int64_t block, const Body& body) const {
+    if (block < dense_blocks()) return;
+    const auto* offsets = pattern_.keys.offsets.data<int32_t>() + (block - dense_blocks());
+    const auto* positions = pattern_.keys.positions.data<int32_t>();
+    int64_t end = offsets[1];
+    while (end > offsets[0] && positions[end - 1] < 0) --end;
+    for (int64_t first = offsets[0]; first < end; first += kTileKeys) {
+      const int64_t count = std::min(kTileKeys, end - first);
+      const int64_t cols = round_up(dim(), kPanel);
+      for (int64_t key = 0; key < count; ++key) {
+        copy_row(rows_.keys + positions[first + key] * stride_, gathered_.keys + key * stride_, cols);
+        copy_row(rows_.values + positions[first + key] * stride_, gathered_.values + key * stride_, cols);
+      }
+      body(Tile{gathered_, count, 0, pattern_.keys.masks.data<int32_t>() + first, positions + first});
     }
   }
 
   /// Calls body(tile) for all the keys that any member of the block sees, and for no others.
   template <class Body>
   void for_each_tile(int64_t block, const Body& body) const {
-    const bool diagonal = pattern_.causal && block < dense_blocks();
-    const int64_t first_query = block * kPanel;
-    const int64_t end = diagonal ? std::min(prefix_, first_query + kPanel) : prefix_keys_;
-    std::array<int32_t, kTileKeys> masks;
-    for (int64_t first = 0; first < end; first += kTileKeys) {
-      const int64_t count = std::min(kTileKeys, end - first);
-      const bool masked = diagonal && first + count > first_query + 1;
-      for (int64_t key = 0; masked && key < count; ++key) {
-        masks[key] = 0xFFFF << std::max<int64_t>(0, first + key - first_query);
-      }
-      const KeyRows rows{rows_.keys + first * stride_, rows_.values + first * stride_};
-      body(Tile{rows, count, first, nullptr, masked ? masks.data() : nullptr});
-    }
-    if (block >= dense_blocks()) for_each_indexed_tile(block - dense_blocks(), body);
-  }
-
-  /// out[keys, kPanel] = the tile's keys times `queries`, [dim, kPanel], with -infinity for pairs that do not
-  /// meet.
-  void score(const Tile& tile, float* queries, float* out) const {
-    multiply({tile.rows.keys, stride_, 1}, {queries}, {out}, tile.count, dim(), false);
-    if (tile.masks == nullptr) return;
-    for (int64_t key = 0; key < tile.count; ++key, out += kPanel) {
-      const Ints mask = hn::Set(kInts, tile.masks[key]);
-      for_each_vector(kPanel, [&](auto at) DALLE_LANES {
-        const auto sees = hn::RebindMask(kFloats, hn::TestBit(mask, hn::LoadU(kInts, kMemberBits + at.col)));
-        at.store(hn::IfThenElse(sees, at.load(out), splat(-kInfinity)), out);
-      });
-    }
+    for (int64_t first = 0; first < dense_end(block); first += kTileKeys) body(dense_tile(block, first));
+    for_each_indexed_tile(block, body);
   }
 
  private:
   int64_t dense_blocks() const { return ceil_div(prefix_, kPanel); }
-
-  template <class Body>
-  void for_each_indexed_tile(int64_t block, const Body& body) const {
-    const auto* offsets = pattern_.keys.offsets.data<int32_t>();
-    const auto* positions = pattern_.keys.positions.data<int32_t>();
-    int64_t end = offsets[block + 1];
-    while (end > offsets[block] && positions[end - 1] < 0) --end;
-    for (int64_t first = offsets[block]; first < end; first += kTileKeys) {
-      const int64_t count = std::min(kTileKeys, end - first);
-      for (int64_t key = 0; key < count; ++key) {
-        std::copy_n(rows_.keys + positions[first + key] * stride_, dim(), gathered_.keys + key * stride_);
-        std::copy_n(rows_.values + positions[first + key] * stride_, dim(), gathered_.values + key * stride_);
-      }
-      body(Tile{gathered_, count, 0, positions + first, pattern_.keys.masks.data<int32_t>() + first});
-    }
-  }
+  bool on_diagonal(int64_t block) const { return pattern_.causal && block < dense_blocks(); }
 
   const ops::AttentionShape& shape_;
   const ops::AttentionPattern& pattern_;
-  int64_t index_;
   int64_t prefix_;
   int64_t prefix_keys_;  // those that are not hidden
   int64_t stride_;

@@ -62,10 +62,11 @@ void foresee_next_piece(const Tensor& weights, int64_t first, int64_t k, int64_t
     k = 0;
     first += kStrip;
   }
-  coming.restart(std::min(kPieceDepth, weights.cols() - k) * size_of(DType::fp32),
-                 ceil_div<int64_t>(kTall, panels));
-  for (int64_t row = first; row < std::min(first + kStrip, weights.rows()); ++row)
-    coming.add(row_of(weights, row) + k);
+  coming.restart(std::min(kPieceDepth, weights.cols() - k) * size_of(DType::fp32));
+  if (first >= weights.rows()) return;
+  coming.add(row_of(weights, first) + k, weights.stride() * size_of(DType::fp32),
+             std::min(kStrip, weights.rows() - first));
+  coming.spread_over(panels * kPanel * kStrip * kPieceDepth);
 }
 
 /// The whole result, as the transposed product: the few rows lie along the vectors' lanes.

@@ -99,8 +99,8 @@ class Packer {
       spread(row);
     } else if (kLeft) {
       read(row, packing_ + row * kPackedDepth);
-    } else if (row % kSquare == kSquare - 1) {
-      turn(row + 1 - kSquare);
+    } else if (row % kLanes == kLanes - 1) {
+      turn(row + 1 - kLanes);
     }
   }
 
@@ -119,15 +119,15 @@ class Packer {
     }
   }
 
-  /// Makes kSquare rows the columns of a slice.
+  /// Makes kLanes rows the columns of a slice.
   HWY_INLINE void turn(int64_t first) {
     float* to = packing_ + first / kWidth * kSlice + first % kWidth;
-    if (type_ == DType::fp32 && first + kSquare <= rows_) {
+    if (type_ == DType::fp32 && first + kLanes <= rows_) {
       const auto* from = reinterpret_cast<const float*>(corner_ + first * row_bytes_);
-      return transpose(from, row_bytes_ / element_bytes_, to, kWidth, kSquare, cols_);
+      return transpose(from, row_bytes_ / element_bytes_, to, kWidth, kLanes, cols_);
     }
-    for (int64_t row = 0; row < kSquare; ++row) read(first + row, spare_ + row * kLongestRow);
-    transpose(spare_, kLongestRow, to, kWidth, kSquare, cols_);
+    for (int64_t row = 0; row < kLanes; ++row) read(first + row, spare_ + row * kLongestRow);
+    transpose(spare_, kLongestRow, to, kWidth, kLanes, cols_);
   }
 
   /// A row as fp32, with zeros past the block's edges.
@@ -160,7 +160,7 @@ class Packer {
   int64_t next_ = 0;
   int64_t turns_ = 1;
   int64_t credit_ = 0;
-  HWY_ALIGN float spare_[kSquare * kLongestRow];
+  HWY_ALIGN float spare_[kLanes * kLongestRow];
 };
 
 }  // namespace dalle::host::HWY_NAMESPACE

@@ -23,7 +23,7 @@ constexpr int64_t kPanelVectors = kPanel / kLanes;
 /// operands.
 constexpr int kTall = std::max<int>(1, 12 / kPanelVectors);
 
-/// Element (i, k) is data[i * row_step + k * depth_step].
+/// Element (i, k) is data[i * row_step + k * depth_step]. One of the steps is 1.
 struct LeftFactor {
   const float* data;
   int64_t row_step;
@@ -36,108 +36,162 @@ struct Panel {
   int64_t stride = kPanel;
 };
 
-/// Short rows that will be needed soon. Products ask for a few between their tiles: all at once would fill
-/// the processor's queue and stall it.
+/// Short rows that will be needed soon, too far apart for the processor to foresee. Products ask for a few
+/// between their tiles: all at once would fill its queue and stall it.
 class ComingRows {
  public:
-  /// `pace` rows are asked for at each tile.
-  void restart(int64_t row_bytes, int64_t pace) {
+  void restart(int64_t row_bytes) {
     row_bytes_ = row_bytes;
-    pace_ = pace;
-    count_ = next_ = 0;
+    runs_ = next_ = rows_ = credit_ = 0;
   }
-  void add(const void* row) {
-    if (count_ < std::ssize(rows_)) rows_[count_++] = row;
+  void add(const void* first, int64_t stride_bytes, int64_t rows) {
+    if (rows > 0) run_[runs_++] = {static_cast<const char*>(first), stride_bytes, rows};
+    rows_ += rows;
   }
-  HWY_INLINE void ask() {
-    for (const int64_t end = std::min(next_ + pace_, count_); next_ < end; ++next_)
-      prefetch_bytes(rows_[next_], row_bytes_);
+  /// The last row is asked for after so many multiplications.
+  void spread_over(int64_t products) { products_ = products; }
+
+  HWY_INLINE void ask(int64_t products) {
+    if (next_ == runs_) return;
+    for (credit_ += products * rows_; credit_ >= products_ && next_ < runs_; credit_ -= products_) {
+      Run& run = run_[next_];
+      prefetch_bytes(run.row, row_bytes_);
+      run.row += run.stride_bytes;
+      if (--run.left == 0) ++next_;
+    }
   }
 
  private:
-  std::array<const void*, 8 * kPanel> rows_;
-  int64_t row_bytes_ = 0;
-  int64_t pace_ = 0;
-  int64_t count_ = 0;
+  struct Run {
+    const char* row;
+    int64_t stride_bytes;
+    int64_t left;
+  };
+
+  std::array<Run, 8> run_;
+  int64_t runs_ = 0;
   int64_t next_ = 0;
+  int64_t row_bytes_ = 0;
+  int64_t rows_ = 0;
+  int64_t products_ = 1;
+  int64_t credit_ = 0;
 };
 
-template <int kRows>
+template <int kRows, bool kAlongDepth>
 HWY_INLINE void multiply_tile(LeftFactor a, Panel b, Panel out, int64_t first_row, int64_t depth,
                               bool accumulate) {
+  const int64_t row_step = kAlongDepth ? a.row_step : 1;
+  const int64_t depth_step = kAlongDepth ? 1 : a.depth_step;
   Floats sums[kRows * kPanelVectors];
 #pragma GCC unroll 16
   for (int i = 0; i < kRows * kPanelVectors; ++i) sums[i] = splat(0);
-  const float* left = a.data + first_row * a.row_step;
+  const float* left = a.data + first_row * row_step;
   const float* right = b.data;
-  for (int64_t k = 0; k < depth; ++k, left += a.depth_step, right += b.stride) {
+  const auto step = [&]() DALLE_LANES {
 #pragma GCC unroll 16
-    for (int row = 0; row < kRows; ++row) {
-      const Floats factor = splat(left[row * a.row_step]);
+    for (int i = 0; i < kRows * kPanelVectors; ++i) {
+      sums[i] = hn::MulAdd(splat(left[i / kPanelVectors * row_step]),
+                           hn::LoadU(kFloats, right + i % kPanelVectors * kLanes), sums[i]);
+    }
+    left += depth_step;
+    right += b.stride;
+  };
+  // What is not in the first-level cache is asked for in time: the next tile's rows, or the coming steps'.
+  constexpr int kRun = kAlongDepth ? kLineFloats : 4;
+  for (int64_t k = depth / kRun; k > 0; --k) {
+    const float* next = left + kRows * row_step;
 #pragma GCC unroll 16
-      for (int part = 0; part < kPanelVectors; ++part) {
-        Floats& sum = sums[row * kPanelVectors + part];
-        sum = hn::MulAdd(factor, hn::LoadU(kFloats, right + part * kLanes), sum);
-      }
+    for (int i = 0; i < kRun; ++i) {
+      if (!kAlongDepth) __builtin_prefetch(right + 8 * b.stride);
+      if (kAlongDepth && i < kRows) __builtin_prefetch(next + i * row_step);
+      step();
     }
   }
+  for (int64_t k = depth % kRun; k > 0; --k) step();
   float* corner = out.data + first_row * out.stride;
+  const auto place = [&](int i) {
+    return corner + i / kPanelVectors * out.stride + i % kPanelVectors * kLanes;
+  };
+  if (accumulate) {
 #pragma GCC unroll 16
-  for (int i = 0; i < kRows * kPanelVectors; ++i) {
-    float* place = corner + i / kPanelVectors * out.stride + i % kPanelVectors * kLanes;
-    hn::StoreU(accumulate ? sums[i] + hn::LoadU(kFloats, place) : sums[i], kFloats, place);
+    for (int i = 0; i < kRows * kPanelVectors; ++i) sums[i] = sums[i] + hn::LoadU(kFloats, place(i));
   }
+#pragma GCC unroll 16
+  for (int i = 0; i < kRows * kPanelVectors; ++i) hn::StoreU(sums[i], kFloats, place(i));
+}
+
+template <bool kAlongDepth>
+HWY_NOINLINE void multiply_tiles(LeftFactor a, Panel b, Panel out, int64_t rows, int64_t depth,
+                                 bool accumulate, ComingRows* coming) {
+  constexpr int kShort = std::max<int>(1, 8 / kPanelVectors);
+  int64_t row = 0;
+  const auto take = [&]<int kRows>() DALLE_LANES {
+    if (coming != nullptr) coming->ask(kRows * kPanel * depth);
+    multiply_tile<kRows, kAlongDepth>(a, b, out, row, depth, accumulate);
+    row += kRows;
+  };
+  while (rows - row >= kTall && rows - row != 2 * kShort) take.template operator()<kTall>();
+  while (rows - row >= kShort) take.template operator()<kShort>();
+  while (row < rows) take.template operator()<1>();
 }
 
 /// out[rows, kPanel] = a[rows, depth] b[depth, kPanel], or out += that.
-HWY_NOINLINE inline void multiply_panel(LeftFactor a, Panel b, Panel out, int64_t rows, int64_t depth,
-                                        bool accumulate, ComingRows* coming = nullptr) {
-  constexpr int kShort = std::max<int>(1, 8 / kPanelVectors);
-  int64_t row = 0;
-  for (; rows - row >= kTall && rows - row != 2 * kShort; row += kTall) {
-    if (coming != nullptr) coming->ask();
-    multiply_tile<kTall>(a, b, out, row, depth, accumulate);
-  }
-  for (; rows - row >= kShort; row += kShort) multiply_tile<kShort>(a, b, out, row, depth, accumulate);
-  for (; row < rows; ++row) multiply_tile<1>(a, b, out, row, depth, accumulate);
+HWY_INLINE void multiply_panel(LeftFactor a, Panel b, Panel out, int64_t rows, int64_t depth, bool accumulate,
+                               ComingRows* coming = nullptr) {
+  (a.depth_step == 1 ? multiply_tiles<true> : multiply_tiles<false>)(a, b, out, rows, depth, accumulate,
+                                                                     coming);
 }
 
-/// Transposes a square of this side at once.
+/// A transposition takes kLanes rows of this many columns at once.
 constexpr int64_t kSquare = kLanes < 4 ? 1 : 4;
 
-HWY_INLINE void transpose_square(const float* in, [[maybe_unused]] int64_t in_stride, float* out,
-                                 [[maybe_unused]] int64_t out_stride) {
 #if HWY_TARGET == HWY_SCALAR
+HWY_INLINE void transpose_strip(const float* in, int64_t /*in_stride*/, float* out, int64_t /*out_stride*/) {
   *out = *in;
-#else
-  const hn::FixedTag<float, kSquare> tag;
-  const auto row0 = hn::LoadU(tag, in);
-  const auto row1 = hn::LoadU(tag, in + in_stride);
-  const auto row2 = hn::LoadU(tag, in + 2 * in_stride);
-  const auto row3 = hn::LoadU(tag, in + 3 * in_stride);
-  const auto even_left = hn::InterleaveLower(tag, row0, row2);
-  const auto odd_left = hn::InterleaveLower(tag, row1, row3);
-  const auto even_right = hn::InterleaveUpper(tag, row0, row2);
-  const auto odd_right = hn::InterleaveUpper(tag, row1, row3);
-  hn::StoreU(hn::InterleaveLower(tag, even_left, odd_left), tag, out);
-  hn::StoreU(hn::InterleaveUpper(tag, even_left, odd_left), tag, out + out_stride);
-  hn::StoreU(hn::InterleaveLower(tag, even_right, odd_right), tag, out + 2 * out_stride);
-  hn::StoreU(hn::InterleaveUpper(tag, even_right, odd_right), tag, out + 3 * out_stride);
-#endif
 }
+#else
+/// kSquare floats from each of several rows, `stride` apart. The loads do the part of a transposition that
+/// shuffles are slowest at.
+template <class Tag>
+HWY_INLINE hn::Vec<Tag> load_spread(Tag tag, const float* in, [[maybe_unused]] int64_t stride) {
+  constexpr int64_t kParts = hn::MaxLanes(Tag()) / kSquare;
+  if constexpr (kParts == 1) {
+    return hn::LoadU(tag, in);
+  } else {
+    const hn::Half<Tag> half;
+    return hn::Combine(tag, load_spread(half, in + kParts / 2 * stride, stride),
+                       load_spread(half, in, stride));
+  }
+}
+
+HWY_INLINE void transpose_strip(const float* in, int64_t in_stride, float* out, int64_t out_stride) {
+  const auto rows = [&](int64_t first) DALLE_LANES {
+    return load_spread(kFloats, in + first * in_stride, kSquare * in_stride);
+  };
+  const Floats row0 = rows(0), row1 = rows(1), row2 = rows(2), row3 = rows(3);
+  const Floats even_left = hn::InterleaveLower(kFloats, row0, row2);
+  const Floats odd_left = hn::InterleaveLower(kFloats, row1, row3);
+  const Floats even_right = hn::InterleaveUpper(kFloats, row0, row2);
+  const Floats odd_right = hn::InterleaveUpper(kFloats, row1, row3);
+  hn::StoreU(hn::InterleaveLower(kFloats, even_left, odd_left), kFloats, out);
+  hn::StoreU(hn::InterleaveUpper(kFloats, even_left, odd_left), kFloats, out + out_stride);
+  hn::StoreU(hn::InterleaveLower(kFloats, even_right, odd_right), kFloats, out + 2 * out_stride);
+  hn::StoreU(hn::InterleaveUpper(kFloats, even_right, odd_right), kFloats, out + 3 * out_stride);
+}
+#endif
 
 /// out[col, row] = in[row, col].
 inline void transpose(const float* in, int64_t in_stride, float* out, int64_t out_stride, int64_t rows,
                       int64_t cols) {
-  const int64_t square_rows = rows / kSquare * kSquare;
-  const int64_t square_cols = cols / kSquare * kSquare;
-  for (int64_t row = 0; row < square_rows; row += kSquare) {
-    for (int64_t col = 0; col < square_cols; col += kSquare) {
-      transpose_square(in + row * in_stride + col, in_stride, out + col * out_stride + row, out_stride);
+  const int64_t strip_rows = rows / kLanes * kLanes;
+  const int64_t strip_cols = cols / kSquare * kSquare;
+  for (int64_t row = 0; row < strip_rows; row += kLanes) {
+    for (int64_t col = 0; col < strip_cols; col += kSquare) {
+      transpose_strip(in + row * in_stride + col, in_stride, out + col * out_stride + row, out_stride);
     }
   }
-  for (int64_t row = 0; row < rows; ++row) {
-    for (int64_t col = row < square_rows ? square_cols : 0; col < cols; ++col) {
+  for (int64_t row = strip_cols == cols ? strip_rows : 0; row < rows; ++row) {
+    for (int64_t col = row < strip_rows ? strip_cols : 0; col < cols; ++col) {
       out[col * out_stride + row] = in[row * in_stride + col];
     }
   }

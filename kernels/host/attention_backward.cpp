@@ -1,0 +1,208 @@
+// With S = Q K^T, P = softmax(scale S) and out = P V:
+//   dP = d_out V^T,  dS = scale P (dP - out . d_out),  dQ = dS K,  dK = dS^T Q,  dV = P^T d_out.
+
+#include <utility>
+
+#include "kernels/host/attention_schedule.hpp"
+#include "kernels/host/compute.hpp"
+#include "kernels/host/float_rows.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/host/attention_backward.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/host/attention_tiles-inl.hpp"
+#include "kernels/host/rotary-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace dalle::host::HWY_NAMESPACE {
+namespace {
+
+/// The products for dK and dV are as deep as they have queries, so several blocks are taken together.
+constexpr int64_t kGroupBlocks = 4;
+constexpr int64_t kGroupQueries = kGroupBlocks * kPanel;
+constexpr int64_t kScoreStride = kGroupQueries + kLineFloats;
+
+/// Writes a position's gradient, and undoes its rotary turn on the way.
+HWY_INLINE void write_gradient(float* row, const Channels& to, int64_t position, const Tensor& rotary_table) {
+  if (rotary_table) turn_pairs<kLanes>(row, row_of(rotary_table, position), rotary_table.cols(), -1);
+  to.write(row, position);
+}
+
+/// The backward pass of consecutive blocks of one head.
+class Group {
+ public:
+  Group(const ops::AttentionBackward& op, const Head& head, int64_t index, int64_t first_block, KeyRows sums)
+      : op_(op),
+        head_(head),
+        index_(index),
+        first_block_(first_block),
+        blocks_(std::min(kGroupBlocks, head.blocks() - first_block)),
+        sums_(sums),
+        block_size_(kPanel * head.stride()),
+        memory_(5 * kGroupBlocks * block_size_ + 2 * kTileKeys * kScoreStride) {}
+
+  void run() {
+    for (int64_t block = 0; block < blocks_; ++block) read(block);
+    for (int64_t first = 0; first < head_.dense_end(first_block_ + blocks_ - 1); first += kTileKeys)
+      meet_dense_keys(first);
+    const Channels d_queries(op_.d_qkv, op_.shape, index_);
+    for (int64_t block = 0; block < blocks_; ++block) {
+      head_.for_each_indexed_tile(first_block_ + block,
+                                  [&](const Tile& tile) HWY_ATTR { meet_indexed_keys(block, tile); });
+      float* row = of_block(kDQueries, block);
+      for (const int32_t member : head_.members(first_block_ + block)) {
+        if (member >= 0) write_gradient(row, d_queries, member, op_.rotary_table);
+        row += head_.stride();
+      }
+    }
+  }
+
+ private:
+  /// Compact rows, or for each block [dim, kPanel] columns.
+  enum Matrix { kQueries, kQueryColumns, kDOut, kDOutColumns, kDQueries, kScores };
+
+  float* of_block(Matrix matrix, int64_t block) const {
+    return memory_.data() + (matrix * kGroupBlocks + block) * block_size_;
+  }
+  /// P and dS of the tile at hand: [keys, the group's queries].
+  float* weights(int64_t block) const { return of_block(kScores, 0) + block * kPanel; }
+  float* d_scores(int64_t block) const { return weights(block) + kTileKeys * kScoreStride; }
+
+  void read(int64_t block) {
+    const Members members = head_.members(first_block_ + block);
+    const int64_t stride = head_.stride();
+    float* queries = of_block(kQueries, block);
+    float* d_out = of_block(kDOut, block);
+    float* out = of_block(kDQueries, block);
+    Channels(op_.qkv, op_.shape, index_).read(members, queries, stride);
+    transpose(queries, stride, of_block(kQueryColumns, block), kPanel, kPanel, head_.dim());
+    Channels(op_.d_out, op_.shape, index_).read(members, d_out, stride);
+    transpose(d_out, stride, of_block(kDOutColumns, block), kPanel, kPanel, head_.dim());
+    Channels(op_.out, op_.shape, index_).read(members, out, stride);
+    for (int64_t i = 0; i < kPanel; ++i) {
+      normaliser_[block][i] = members[i] < 0 ? kInfinity : row_of(op_.log_sum_exp, index_)[members[i]];
+      mean_d_weight_[block][i] = dot(out + i * stride, d_out + i * stride, head_.dim());
+    }
+  }
+
+  /// Makes a block's P and dS, and adds to its dQ.
+  void differentiate(int64_t block, const Tile& tile) {
+    head_.score(tile, of_block(kQueryColumns, block), {weights(block), kScoreStride});
+    head_.dot_rows(tile.rows.values, tile.count, of_block(kDOutColumns, block),
+                   {d_scores(block), kScoreStride});
+    const Floats scale = splat(head_.scale());
+    for_each_vector(kPanel, [&](auto at) DALLE_LANES {
+      const Floats normaliser = at.load(normaliser_[block].data());
+      const Floats scaled_mean = scale * at.load(mean_d_weight_[block].data());
+      float* p = weights(block);
+      float* d = d_scores(block);
+      for (const float* end = p + tile.count * kScoreStride; p != end; p += kScoreStride, d += kScoreStride) {
+        const Floats weight = exponential(hn::MulSub(at.load(p), scale, normaliser));
+        at.store(weight, p);
+        at.store(weight * hn::MulSub(at.load(d), scale, scaled_mean), d);
+      }
+    });
+    head_.mix_rows({d_scores(block), 1, kScoreStride}, tile.rows.keys, of_block(kDQueries, block), kPanel,
+                   tile.count, std::exchange(started_[block], true));
+  }
+
+  void meet_dense_keys(int64_t first) {
+    std::array<int64_t, kGroupBlocks> counts{};
+    for (int64_t block = 0; block < blocks_; ++block) {
+      const Tile tile = head_.dense_tile(first_block_ + block, first);
+      counts[block] = tile.count;
+      if (tile.count > 0) differentiate(block, tile);
+    }
+    // The keys that a block is the first to see are seen by all later ones.
+    for (int64_t block = 0, key = 0; block < blocks_; key = counts[block++]) {
+      const auto add = [&](const float* factors, Matrix rows, float* sums) {
+        head_.mix_rows({factors + key * kScoreStride, kScoreStride, 1}, of_block(rows, block),
+                       sums + (first + key) * head_.stride(), counts[block] - key, (blocks_ - block) * kPanel,
+                       true);
+      };
+      add(d_scores(block), kQueries, sums_.keys);
+      add(weights(block), kDOut, sums_.values);
+    }
+  }
+
+  void meet_indexed_keys(int64_t block, const Tile& tile) {
+    differentiate(block, tile);
+    const int64_t stride = head_.stride();
+    const Scratch terms(kTileKeys * stride);
+    const auto add = [&](const float* factors, Matrix rows, float* sums) {
+      head_.mix_rows({factors, kScoreStride, 1}, of_block(rows, block), terms.data(), tile.count, kPanel,
+                     false);
+      for (int64_t key = 0; key < tile.count; ++key)
+        add_floats(terms.data() + key * stride, sums + tile.positions[key] * stride, head_.dim());
+    };
+    add(d_scores(block), kQueries, sums_.keys);
+    add(weights(block), kDOut, sums_.values);
+  }
+
+  const ops::AttentionBackward& op_;
+  const Head& head_;
+  int64_t index_;
+  int64_t first_block_;
+  int64_t blocks_;
+  KeyRows sums_;
+  int64_t block_size_;
+  Scratch memory_;
+  std::array<PerMember, kGroupBlocks> normaliser_;
+  std::array<PerMember, kGroupBlocks> mean_d_weight_;
+  std::array<bool, kGroupBlocks> started_{};
+};
+
+void attention_backward(const ops::AttentionBackward& op) {
+  const ops::AttentionShape& shape = op.shape;
+  const AttentionSchedule schedule(shape, kGroupQueries);
+  const int64_t stride = compact_stride(shape.head_dim);
+  const int64_t half = shape.length * stride;
+  // Each thread sums the gradients of keys and values for one head at a time.
+  const Scratch sums(schedule.threads * 2 * half);
+  const auto sums_of = [&](int64_t thread) { return sums.data() + thread * 2 * half; };
+  const auto write = [&](int64_t index, float* row) HWY_ATTR {
+    for (int64_t section = 1; section <= 2; ++section) {
+      const Channels to(op.d_qkv, shape, index, section);
+      for (int64_t position = 0; position < shape.length; ++position, row += stride)
+        write_gradient(row, to, position, op.rotary_table);
+    }
+  };
+  schedule.run([&](int64_t index, int64_t first, int64_t step, int64_t thread) HWY_ATTR {
+    const Head head(op.qkv, shape, op.pattern, index);
+    const int64_t next = std::min(index + 1, shape.batch * shape.heads - 1);
+    head.foresee({{op.d_qkv, shape, index},
+                  {op.d_qkv, shape, index, 1},
+                  {op.d_qkv, shape, index, 2},
+                  {op.qkv, shape, next},
+                  {op.d_out, shape, next},
+                  {op.out, shape, next},
+                  {op.qkv, shape, next, 1},
+                  {op.qkv, shape, next, 2}},
+                 5);
+    float* own = sums_of(thread);
+    std::fill_n(own, 2 * half, 0.0F);
+    for (int64_t block = first * kGroupBlocks; block < head.blocks(); block += step * kGroupBlocks)
+      Group(op, head, index, block, {own, own + half}).run();
+    if (step == 1) write(index, own);
+  });
+  if (schedule.shared_heads == 0) return;
+  parallel_for(schedule.shared_heads, [&](int64_t shared) {
+    const int64_t first = shared * schedule.sharers;
+    for (int64_t other = 1; other < schedule.sharers; ++other)
+      add_floats(sums_of(first + other), sums_of(first), 2 * half);
+    write(schedule.whole_heads + shared, sums_of(first));
+  });
+}
+
+}  // namespace
+}  // namespace dalle::host::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace dalle::host {
+
+DALLE_HOST_DISPATCH(AttentionBackward, attention_backward)
+
+}  // namespace dalle::host
+#endif
