@@ -256,6 +256,8 @@ std::unique_ptr<Collectives> make_nccl_collectives(Device& device, const NcclSta
   // By default NCCL connects each algorithm at its first use. Connecting all now, and trying them, shows a
   // broken network at once, and takes NCCL's buffers before anyone asks how much memory is left.
   setenv("NCCL_RUNTIME_CONNECT", "0", 0);
+  // With this variable every id is the same address, at which all teams would meet.
+  unsetenv("NCCL_COMM_ID");
   auto collectives = std::make_unique<NcclCollectives>(*gpu, start);
   collectives->connect({});
   return collectives;

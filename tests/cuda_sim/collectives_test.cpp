@@ -2,6 +2,8 @@
 
 #include <mpi.h>
 
+#include <cstdlib>
+
 #include "comm/nccl_collectives.hpp"
 #include "cuda_sim/simulated_gpu.hpp"
 
@@ -107,6 +109,17 @@ TEST_F(Nccl, GathersAndSumsUnderEverySchedule) {
   }
 }
 
+TEST_F(Nccl, TeamsStayApartUnderAnExportedId) {
+  if (ranks != 4) GTEST_SKIP();
+  setenv("NCCL_COMM_ID", "one address", 1);
+  const auto collectives = connect();
+  const Team pair{2};
+  collectives->connect(pair);
+  const Tensor sum = filled(1, -1);
+  collectives->finish(collectives->reduce_scatter_in(pair, filled(2, rank), sum));
+  EXPECT_EQ(as_floats(sum), Floats(1, rank < 2 ? 0 + 1 : 2 + 3));
+}
+
 TEST_F(Nccl, TransfersMakeTheHostWaitOnlyWhenItReads) {
   const auto collectives = connect();
   const cuda_sim::Counts before = cuda_sim::counts();
@@ -134,6 +147,8 @@ TEST_F(Nccl, RefusesTensorsThatDoNotFit) {
   const Tensor whole = filled(4 * ranks, 0);
   EXPECT_TRUE(throws<Error>([&] { collectives->all_gather(filled(3, 0), whole); }, {"fp32 [1, 3]"}));
   EXPECT_TRUE(throws<Error>([&] { collectives->reduce_scatter(filled(ranks, 0, DType::bf16)); }, {"bf16"}));
+  EXPECT_TRUE(
+      throws<Error>([&] { collectives->reduce_scatter_in({}, whole, filled(5, 0)); }, {"fp32 [1, 5]"}));
   EXPECT_TRUE(throws<Error>([&] { collectives->finish(77); }, {"77"}));
   const Tensor wider = filled(4 * ranks + 1, 0);
   EXPECT_TRUE(throws<Error>(

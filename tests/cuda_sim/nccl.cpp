@@ -10,6 +10,7 @@
 #include <atomic>
 #include <chrono>
 #include <climits>
+#include <cstdlib>
 #include <cstring>
 #include <thread>
 #include <utility>
@@ -265,7 +266,11 @@ const char* ncclGetLastError(ncclComm_t) { return last_error.c_str(); }
 ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
   static int issued = 0;
   *id = {};
-  std::snprintf(id->internal, sizeof(id->internal), "%d %d", getpid(), ++issued);
+  if (const char* address = std::getenv("NCCL_COMM_ID")) {
+    std::snprintf(id->internal, sizeof(id->internal), "%s", address);
+  } else {
+    std::snprintf(id->internal, sizeof(id->internal), "%d %d", getpid(), ++issued);
+  }
   return ncclSuccess;
 }
 
