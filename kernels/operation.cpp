@@ -250,12 +250,16 @@ bool has_work(Checks check, const ops::ResidualBackward& op) {
   return like.size() > 0;
 }
 
+Operand check_rotary_table(Checks check, const char* name, const Tensor& table, int64_t head_dim) {
+  return check(name, table)
+      .fp32()
+      .that(table.cols() % 2 == 0 && table.cols() <= head_dim, "of even width, at most head_dim");
+}
+
 bool has_work(Checks check, const ops::Rotary& op) {
   check.at_least("head_dim", op.head_dim, 1);
   check("x", op.x).any_float().that(op.x.cols() % op.head_dim == 0, "a whole number of heads wide");
-  check("table", op.table)
-      .fp32()
-      .that(op.table.cols() % 2 == 0 && op.table.cols() <= op.head_dim, "of even width, at most head_dim")
+  check_rotary_table(check, "table", op.table, op.head_dim)
       .that(op.table.rows() > 0 || op.x.rows() == 0, "at least 1 row long");
   return op.x.size() > 0 && op.table.size() > 0;
 }
@@ -325,12 +329,8 @@ bool has_work(Checks check, const ops::AttentionBackward& op) {
   const bool work = attention_has_work(check, op);
   check("d_out", op.d_out).type(op.qkv.type()).shape_of(op.out);
   check("d_qkv", op.d_qkv).type(op.qkv.type()).shape_of(op.qkv);
-  if (const Tensor& table = op.rotary_table) {
-    check("rotary_table", table)
-        .fp32()
-        .shape(op.shape.length, table.cols())
-        .that(table.cols() % 2 == 0 && table.cols() <= op.shape.head_dim, "of even width, at most head_dim");
-  }
+  if (const Tensor& table = op.rotary_table)
+    check_rotary_table(check, "rotary_table", table, op.shape.head_dim).shape(op.shape.length, table.cols());
   return work;
 }
 

@@ -95,7 +95,7 @@ Operation attention(Operands& make, DType type, const Attend& attend) {
       pattern(make.device(), attend)};
 }
 
-/// Half the lengths get one: of the width that DALL-E gives it, or for the whole head.
+/// Half of all lengths get a table: as wide as DALL-E makes it, or as wide as the head.
 Tensor rotary_table(Operands& make, const AttentionShape& shape) {
   if (shape.length % 4 < 2) return {};
   const int64_t width = shape.length % 4 == 2 ? shape.head_dim / 6 * 6 : shape.head_dim / 2 * 2;

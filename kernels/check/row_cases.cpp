@@ -187,15 +187,17 @@ Operation gated_gelu(Operands& make, const Setup& setup) {
 Operation gated_gelu_backward(Operands& make, const Setup& setup) {
   const Setup wide = twice_as_wide(setup);
   const Tensor in = source(make, "in", setup, wide.typed(), kProducts, gates(wide));
-  const Tensor d_out = setup.has("remaking") ? make.updated("d_out", setup.typed(), kProducts)
-                                             : make.input("d_out", setup.typed());
-  return ops::GatedGeluBackward{in,
-                                make.input("bias", wide.per_column()),
-                                d_out,
-                                setup.has("in place") ? in : make.output("d_in", wide.typed(), kProducts),
-                                column_sums(make, "d_bias", wide),
-                                dropout(make, setup),
-                                setup.has("remaking") ? d_out : Tensor()};
+  const bool replaces_d_out = setup.has("remaking") && setup.has("in place");
+  const Tensor d_out =
+      replaces_d_out ? make.updated("d_out", setup.typed(), kProducts) : make.input("d_out", setup.typed());
+  ops::GatedGeluBackward op{in,
+                            make.input("bias", wide.per_column()),
+                            d_out,
+                            setup.has("in place") ? in : make.output("d_in", wide.typed(), kProducts),
+                            column_sums(make, "d_bias", wide),
+                            dropout(make, setup)};
+  if (setup.has("remaking")) op.out = replaces_d_out ? d_out : make.output("out", setup.typed(), kProducts);
+  return op;
 }
 
 Operation gelu(Operands& make, const Setup& setup) {
@@ -350,7 +352,7 @@ void add_row_cases(Catalogue& all) {
   add_sweep(all, {"LayerNorm", layer_norm, 5, {"far from zero", "large epsilon"}});
   add_sweep(all, {"LayerNormBackward", layer_norm_backward, 6, {"accumulate"}});
   add_sweep(all, {"GatedGelu", gated_gelu, 3, {"dropout"}});
-  add_sweep(all, {"GatedGeluBackward", gated_gelu_backward, 5, {"dropout", "in place", "remaking"}});
+  add_sweep(all, {"GatedGeluBackward", gated_gelu_backward, 6, {"remaking", "dropout", "in place"}});
   add_sweep(all, {"Gelu", gelu, 3, {"quick", "in place"}});
   add_sweep(all, {"GeluBackward", gelu_backward, 5, {"quick", "in place"}});
   add_sweep(all, {"Residual", residual, 5, {"dropout", "in place", "bare", "subtract"}});

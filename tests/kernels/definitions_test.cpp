@@ -30,8 +30,13 @@ class Definitions : public testing::Test {
 
   /// Each pair is a tensor and its gradient. Those of `outputs` weigh them into a loss.
   static void expect_gradients(const Operation& forward, const Pairs& outputs, const Pairs& inputs) {
+    expect_gradients_of_chain({forward}, outputs, inputs);
+  }
+
+  static void expect_gradients_of_chain(const std::vector<Operation>& chain, const Pairs& outputs,
+                                        const Pairs& inputs) {
     const auto loss = [&] {
-      define(forward);
+      for (const Operation& forward : chain) define(forward);
       return sum_over(std::ssize(outputs), [&](int64_t index) {
         const Matrix out(outputs[index].first), weights(outputs[index].second);
         return sum_over(out.size(), [&](int64_t i) { return out[i] * weights[i]; });
@@ -72,20 +77,12 @@ TEST_F(Definitions, LayerNormBackwardIsTheDerivative) {
 TEST_F(Definitions, AddBiasBackwardIsTheDerivative) {
   const Tensor x = random(4, 5), d_out = random(4, 5);
   const ops::AddBias op{zeros(4, 5), random(1, 5), true};
-  const auto loss = [&] {
-    define(ops::Convert{x, op.x});
-    define(op);
-    return sum_over(x.size(), [&](int64_t i) { return op.x.data<double>()[i] * d_out.data<double>()[i]; });
-  };
-  const double before = loss();
   const ops::AddBiasBackward back{zeros(4, 5), op.x, zeros(1, 5)};
+  const std::vector<Operation> chain{ops::Convert{x, op.x}, op};
+  for (const Operation& forward : chain) define(forward);
   define(ops::Convert{d_out, back.gradient});
   define(back);
-  for (int c = 0; c < 5; ++c) {
-    op.bias.data<double>()[c] += 1e-6;
-    EXPECT_NEAR(back.d_bias.data<double>()[c], (loss() - before) / 1e-6, 1e-7);
-    op.bias.data<double>()[c] -= 1e-6;
-  }
+  expect_gradients_of_chain(chain, {{op.x, d_out}}, {{x, back.gradient}, {op.bias, back.d_bias}});
 }
 
 TEST_F(Definitions, GatedGeluBackwardIsTheDerivative) {
@@ -226,6 +223,18 @@ TEST_F(Definitions, AttentionBackwardIsTheDerivative) {
     define(back);
     expect_gradients(op, {{op.out, back.d_out}}, {{op.qkv, back.d_qkv}});
   }
+}
+
+TEST_F(Definitions, AttentionBackwardWithATableIsTheDerivativeOfRotaryAndAttention) {
+  // Two pairs of a head's five channels turn, and the last stays.
+  const Tensor unturned = random(12, 30), table = random(6, 4);
+  const ops::Attention op{zeros(12, 30), zeros(12, 10), zeros(4, 6), {2, 6, 2, 5}, full_attention(6, true)};
+  const std::vector<Operation> chain{ops::Convert{unturned, op.qkv}, ops::Rotary{op.qkv, table, 5}, op};
+  const ops::AttentionBackward back{op.qkv,        op.out,   op.log_sum_exp, random(12, 10),
+                                    zeros(12, 30), op.shape, op.pattern,     table};
+  for (const Operation& forward : chain) define(forward);
+  define(back);
+  expect_gradients_of_chain(chain, {{op.out, back.d_out}}, {{unturned, back.d_qkv}});
 }
 
 TEST_F(Definitions, CachedAttentionIsTheLastRowOfAttention) {

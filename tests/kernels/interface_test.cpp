@@ -165,6 +165,19 @@ TEST_F(Interface, RefusesRowsThatDoNotFitTheirLayout) {
       {"key_lengths", "causal"}));
 }
 
+TEST_F(Interface, ChecksTheOptionalOperandsOfBackwardPasses) {
+  EXPECT_TRUE(refused(
+      ops::GatedGeluBackward{make(2, 4), make(1, 4), make(2, 2), make(2, 4), make(1, 4), {}, make(2, 4)},
+      {"out must be [2, 2]"}));
+  const auto with_table = [&](const Tensor& table) {
+    return ops::AttentionBackward{make(4, 6), make(4, 2),   make(1, 4),    make(4, 2),
+                                  make(4, 6), {1, 4, 1, 2}, {.prefix = 4}, table};
+  };
+  EXPECT_TRUE(validate(with_table(make(4, 2))));
+  EXPECT_TRUE(refused(with_table(make(3, 2)), {"rotary_table must be [4, 2]"}));
+  EXPECT_TRUE(refused(with_table(make(4, 4)), {"rotary_table", "at most head_dim"}));
+}
+
 TEST_F(Interface, ARankWithoutSamplesHasNothingToCompute) {
   EXPECT_FALSE(validate(ops::MatMul{make(0, 3), make(3, 5), make(0, 5)}));
   EXPECT_FALSE(validate(ops::MatMul{make(0, 3), make(0, 5), make(3, 5), true, false, true}));
