@@ -70,8 +70,6 @@ Card describe_card(int index) {
           .uuid = describe(properties.uuid),
           .compute_capability = 10 * properties.major + properties.minor,
           .multiprocessors = properties.multiProcessorCount,
-          .shared_bytes_per_block = static_cast<int64_t>(properties.sharedMemPerBlockOptin),
-          .shared_bytes_per_multiprocessor = static_cast<int64_t>(properties.sharedMemPerMultiprocessor),
           .memory_bytes = static_cast<int64_t>(properties.totalGlobalMem)};
 }
 

@@ -22,8 +22,6 @@ struct Card {
   std::string uuid;
   int compute_capability = 0;  // 80 for sm_80
   int multiprocessors = 0;
-  int64_t shared_bytes_per_block = 0;  // the most that a kernel may opt in to
-  int64_t shared_bytes_per_multiprocessor = 0;
   int64_t memory_bytes = 0;
 
   bool has_bf16() const { return compute_capability >= 80; }

@@ -96,9 +96,6 @@ inline int __syncthreads_count(int predicate, const char* file = __builtin_FILE(
                                int line = __builtin_LINE()) {
   return dalle::cuda_sim::block_barrier(predicate != 0, file, line);
 }
-inline int __syncthreads_or(int predicate, const char* file = __builtin_FILE(), int line = __builtin_LINE()) {
-  return __syncthreads_count(predicate, file, line) != 0;
-}
 inline int __syncthreads_and(int predicate, const char* file = __builtin_FILE(),
                              int line = __builtin_LINE()) {
   return __syncthreads_count(predicate == 0, file, line) == 0;
@@ -108,8 +105,6 @@ inline void __syncwarp(unsigned mask = dalle::cuda_sim::kEveryLane) { dalle::cud
 inline unsigned __ballot_sync(unsigned mask, int predicate) {
   return dalle::cuda_sim::ballot(mask, predicate != 0);
 }
-inline int __any_sync(unsigned mask, int predicate) { return __ballot_sync(mask, predicate) != 0; }
-inline int __all_sync(unsigned mask, int predicate) { return __ballot_sync(mask, predicate == 0) == 0; }
 
 template <class T>
 T __shfl_sync(unsigned mask, T value, int source, int width = warpSize) {
@@ -128,33 +123,18 @@ T __shfl_xor_sync(unsigned mask, T value, int lane_mask, int width = warpSize) {
   return dalle::cuda_sim::shuffle(dalle::cuda_sim::Shuffle::butterfly, mask, value, lane_mask, width);
 }
 
-template <class T>
-T __ldg(const T* address) {
-  return *address;
-}
-inline std::size_t __cvta_generic_to_shared(const void* pointer) {
-  return dalle::cuda_sim::shared_address(pointer);
-}
 [[noreturn]] inline void __trap() { dalle::cuda_sim::fault("__trap"); }
 
-inline unsigned __float_as_uint(float value) { return std::bit_cast<unsigned>(value); }
-inline int __float_as_int(float value) { return std::bit_cast<int>(value); }
 inline float __uint_as_float(unsigned bits) { return std::bit_cast<float>(bits); }
-inline float __int_as_float(int bits) { return std::bit_cast<float>(bits); }
 inline int __popc(unsigned bits) { return std::popcount(bits); }
-inline int __clz(int bits) { return std::countl_zero(static_cast<unsigned>(bits)); }
-inline int __ffs(int bits) { return __builtin_ffs(bits); }
 
-// The C library declares the first two names for itself.
+// The C library declares this name for itself.
 #define __expf expf
-#define __logf logf
 inline float __fdividef(float a, float b) { return a / b; }
-inline float __frcp_rn(float value) { return 1.0F / value; }
 #if !__GLIBC_PREREQ(2, 42)
 inline float rsqrtf(float value) { return 1.0F / sqrtf(value); }
 #endif
 using std::isfinite;
-using std::isinf;
 using std::isnan;
 
 template <std::integral A, std::integral B>

@@ -1,5 +1,6 @@
 #include "cuda_sim/grid.hpp"
 
+#include <array>
 #include <boost/context/fiber.hpp>
 #include <cstring>
 #include <vector>

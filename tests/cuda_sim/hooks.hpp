@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -28,22 +27,6 @@ using WarpAction = void (*)(void* const* blocks);
 /// fault if the lanes name different instructions or actions, or if one of them has exited or never comes.
 void warp_rendezvous(const char* instruction, void* block, WarpAction action, unsigned mask = kEveryLane);
 
-/// Gives each lane all 32 lanes' values. Costly instructions do better with warp_rendezvous, which computes
-/// once.
-template <class T>
-std::array<T, kLanes> warp_exchange(const char* instruction, const T& mine) {
-  std::array<T, kLanes> all;
-  all[lane()] = mine;
-  warp_rendezvous(instruction, all.data(), [](void* const* blocks) {
-    for (int to = 0; to < kLanes; ++to) {
-      for (int from = 0; from < kLanes; ++from) {
-        static_cast<T*>(blocks[to])[from] = static_cast<T*>(blocks[from])[from];
-      }
-    }
-  });
-  return all;
-}
-
 /// cp.async: of `bytes` (4, 8 or 16), the first `source_bytes` come from global memory and the rest are zero.
 /// Both addresses are checked. The destination is poisoned now, and the data lands only in wait_for_copies.
 void defer_copy(void* shared, const void* global, int bytes, int source_bytes);
@@ -56,10 +39,6 @@ void wait_for_copies(int groups_left);
 /// allocation of device memory.
 void check_shared(const char* instruction, const void* address, std::size_t bytes, std::size_t alignment);
 void check_global(const char* instruction, const void* address, std::size_t bytes, std::size_t alignment);
-
-/// Between pointers and the 32-bit addresses that PTX uses for shared memory.
-std::uint32_t shared_address(const void* pointer);
-void* shared_pointer(std::uint32_t address);
 
 /// __syncthreads. Returns how many threads passed a true `predicate`. All must come from the same place.
 int block_barrier(bool predicate, const char* file, int line);

@@ -2,6 +2,7 @@
 
 #include <cublasLt.h>
 
+#include <array>
 #include <numeric>
 
 #include "cuda_sim/simulated_gpu.hpp"

@@ -47,7 +47,6 @@ void ldmatrix(LdmatrixLane registers) {
     if (compute_capability() < 75) fault("ldmatrix needs sm_75");
     check_rows(lanes);
     load_fragments<kTransposed>(lanes);
-    ++ptx_counts().ldmatrix;
   });
 }
 

@@ -155,7 +155,6 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int gpu) {
   properties->multiProcessorCount = card.multiprocessors;
   properties->sharedMemPerBlock = kPlainSharedBytes;
   properties->sharedMemPerBlockOptin = card.shared_bytes_per_block;
-  properties->sharedMemPerMultiprocessor = card.shared_bytes_per_multiprocessor;
   properties->totalGlobalMem = settings().memory_bytes;
   return cudaSuccess;
 }

@@ -134,12 +134,12 @@ void write_counts() {
 CardModel card_model(const std::string& name) {
   constexpr int kKiB = 1024;
   return choose<CardModel>("DALLE_SIM_CARD", name,
-                           {{"sm_61", {61, "Simulated GTX 1080", 20, 48 * kKiB, 96 * kKiB}},
-                            {"sm_70", {70, "Simulated V100", 80, 96 * kKiB, 96 * kKiB}},
-                            {"sm_75", {75, "Simulated RTX 2070", 36, 64 * kKiB, 64 * kKiB}},
-                            {"sm_80", {80, "Simulated A100", 108, 163 * kKiB, 164 * kKiB}},
-                            {"sm_86", {86, "Simulated RTX 3090", 82, 99 * kKiB, 100 * kKiB}},
-                            {"sm_90", {90, "Simulated H100", 132, 227 * kKiB, 228 * kKiB}}});
+                           {{"sm_61", {61, "Simulated GTX 1080", 20, 48 * kKiB}},
+                            {"sm_70", {70, "Simulated V100", 80, 96 * kKiB}},
+                            {"sm_75", {75, "Simulated RTX 2070", 36, 64 * kKiB}},
+                            {"sm_80", {80, "Simulated A100", 108, 163 * kKiB}},
+                            {"sm_86", {86, "Simulated RTX 3090", 82, 99 * kKiB}},
+                            {"sm_90", {90, "Simulated H100", 132, 227 * kKiB}}});
 }
 
 // The simulator's state is never destroyed, since a device in a static variable may outlive it.

@@ -12,7 +12,6 @@ struct CardModel {
   const char* name = "";
   int multiprocessors = 0;
   int shared_bytes_per_block = 0;
-  int shared_bytes_per_multiprocessor = 0;
 };
 
 /// "sm_80", for example.

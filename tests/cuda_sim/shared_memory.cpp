@@ -91,11 +91,4 @@ void check_shared(const char* instruction, const void* address, std::size_t byte
   fault(std::string(instruction) + ": out-of-bounds access to shared memory");
 }
 
-std::uint32_t shared_address(const void* pointer) {
-  if (!near_shared_memory(pointer)) fault("a pointer that is not to shared memory was used as one");
-  return static_cast<const std::byte*>(pointer) - arena;
-}
-
-void* shared_pointer(std::uint32_t address) { return arena + address; }
-
 }  // namespace dalle::cuda_sim

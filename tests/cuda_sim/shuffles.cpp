@@ -1,3 +1,5 @@
+#include <array>
+
 #include "cuda_sim/builtins.hpp"
 
 namespace dalle::cuda_sim {
