@@ -6,8 +6,7 @@
 
 namespace dalle {
 
-/// The expectations of one operand. Each method throws an Error if its own is not met, and builds no text
-/// otherwise.
+/// The expectations of one operand. Each method throws an Error if its own fails, and only then builds text.
 class Operand {
  public:
   Operand(const char* operation, const char* name, const Tensor& tensor)

@@ -15,8 +15,7 @@ namespace dalle {
 /// Unless an operation says otherwise:
 /// - "Any float type" is fp32, bf16 or fp16. Arithmetic is in fp32, and results round to the nearest even.
 /// - Biases, gains and scales are fp32 [1, columns].
-/// - A parameter's gradient (d_bias, d_gain, d_scale, d_weight) is fp32 and is added to. Other results are
-/// written.
+/// - A parameter's gradient (d_bias, d_gain, d_scale, d_weight) is fp32 and, unlike other results, added to.
 /// - Tensors are contiguous and do not overlap, but need be aligned only to their element.
 /// - A value that is not finite spreads to the results that depend on it; nothing clamps or hides it.
 /// - The same operands give the same bits on the same device with the same number of threads.

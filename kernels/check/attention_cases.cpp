@@ -61,8 +61,7 @@ Layout per_position(DType type, const AttentionShape& shape, int parts) {
   return {type, shape.batch * shape.length, parts * shape.heads * shape.head_dim};
 }
 
-/// Tensor cores take the probabilities and their gradients in the operands' type: a rounding more for each
-/// product.
+/// Tensor cores take probabilities and their gradients in the operands' type: one more rounding a product.
 Tolerance after_products(DType type, int products, Scores scores = Scores::ordinary) {
   const double roundings = products * spacing(type, 1);
   if (scores != Scores::huge) return {.accuracy = std::max(Tolerance().accuracy, roundings)};

@@ -19,8 +19,7 @@ void add_attention_cases(Catalogue& all);
 constexpr std::array kFloatTypes{DType::fp32, DType::bf16, DType::fp16};
 constexpr unsigned kAllMisaligned = ~0U;
 
-/// Adds `plain` with all of its tensors misaligned, and then with each alone: a kernel must look at every
-/// one.
+/// Adds `plain` with all its tensors misaligned, and then each alone: a kernel must look at every one.
 void add_misaligned(Catalogue& all, const Case& plain, int tensors);
 
 /// The tolerance for a sum of so many terms of size 1 and either sign.
@@ -39,8 +38,7 @@ struct Setup {
   Layout fp32() const { return {DType::fp32, rows, cols}; }
   Layout per_column() const { return {DType::fp32, 1, cols}; }
   Layout per_row() const { return {DType::fp32, 1, rows}; }
-  /// The most equal parts, up to 4, into which a count can be cut: samples of the rows, or heads of the
-  /// columns.
+  /// The most equal parts, up to 4, that a count can be cut into: samples of rows, or heads of columns.
   static int64_t parts_of(int64_t count);
   /// Rows that stay aligned, or do not, under the options "padded" and "oddly padded".
   int64_t padding() const { return (has("padded") ? 8 : 0) + (has("oddly padded") ? 3 : 0); }

@@ -216,8 +216,7 @@ Operation gelu_backward(Operands& make, const Setup& setup) {
                            setup.has("quick")};
 }
 
-/// Under the option "bare", a residual sum has none of its optional operands but those that it works on in
-/// place.
+/// Under the option "bare", a residual sum has only the optional operands that it works on in place.
 Tensor unless_bare(Operands& make, const char* name, const Setup& setup) {
   return setup.has("bare") ? Tensor() : make.input(name, setup.per_column());
 }

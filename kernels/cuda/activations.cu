@@ -88,8 +88,7 @@ struct Gated {
         dropout(op.dropout) {}
 
   /// Calls visit(row, values, gates, the row's pack of `d_out` if there is one), with the biases added. The
-  /// next row is read meanwhile: with this much arithmetic, too few warps are resident to hide the wait
-  /// otherwise.
+  /// next row is read meanwhile: with this much arithmetic, the resident warps are too few to hide the wait.
   template <int N, class Visit>
   __device__ __forceinline__ void walk(int64_t col, RowWalk rows, const T* d_out, const Visit& visit) const {
     const Floats<N> value_bias = load_floats<N>(biases + col);

@@ -38,8 +38,7 @@ class HeldRow {
   static constexpr int kSlots = Capacity::slots(N);
 
   __device__ __forceinline__ HeldRow(int64_t cols, const Load& load) : cols_(cols), load_(load) {
-    // A slot past the end loads this thread's first pack again: a branch would make each load wait for the
-    // last.
+    // A slot past the end reloads this thread's first pack: a branch would make each load wait for the last.
     const int spare = slot_column<N>(0) < cols ? slot_column<N>(0) : 0;
 #pragma unroll
     for (int slot = 0; slot < kSlots; ++slot)

@@ -31,8 +31,7 @@ struct Card {
 
 Card describe_card(int index);
 
-/// The size of a grid or a block. It is 64 bits wide so that a size past the card's limit is refused, not
-/// cut.
+/// The size of a grid or a block. With 64 bits, a size past the card's limit is refused, not cut.
 struct Extent {
   Extent(int64_t along_x = 1, int64_t along_y = 1, int64_t along_z = 1)
       : x(along_x), y(along_y), z(along_z) {}

@@ -15,8 +15,7 @@ using ops::ConvolutionShape;
 
 constexpr int kThreads = 256;
 
-/// A band and the shape, in 32 bits because 64-bit division is slow. Rows are counted through the whole
-/// batch.
+/// A band and the shape, in 32 bits because 64-bit division is slow. Rows run through the whole batch.
 struct Band {
   unsigned height, width, out_height, out_width, kernel, stride, padding;
   unsigned packs;          // in a pixel

@@ -10,8 +10,7 @@ namespace {
 
 constexpr int kThreads = 256;
 
-/// A buffer as aligned packs, and then single elements: the ragged end, or all of them if an operand is
-/// misaligned.
+/// A buffer as aligned packs, then single elements: the ragged end, or all if an operand is misaligned.
 template <int N>
 struct Flat {
   int64_t packed;

@@ -37,8 +37,7 @@ struct ScatterBody {
 
   __device__ int32_t id_at(int64_t place) const { return ids[order[place]]; }
 
-  /// By doubling and then halving. With its length known, the reads of a long run need not wait on each
-  /// other.
+  /// By doubling, then halving. With its length known, a long run's reads need not wait on each other.
   __device__ int64_t end_of_run(int64_t first, int32_t id, int64_t places) const {
     const auto in_run = [&](int64_t place) { return place < places && id_at(place) == id; };
     int64_t last = first;

@@ -35,8 +35,7 @@ template <class T>
 constexpr int kPackSize = kPackBytes / sizeof(T);
 
 /// N elements, a power of two, that move together. In memory a pack lies at a multiple of its size or of 16
-/// bytes, whichever is less, so with N = 1 the same kernel serves operands that are aligned only to their
-/// element.
+/// bytes, whichever is less, so with N = 1 the same kernel serves operands aligned only to their element.
 template <class T, int N = kPackSize<T>>
 struct alignas(N * sizeof(T) < kPackBytes ? N * sizeof(T) : kPackBytes) Pack {
   T values[N];

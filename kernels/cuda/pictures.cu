@@ -59,8 +59,7 @@ struct RunMomentsBody {
 
 constexpr int kGroupThreads = 256;
 
-/// A block takes one group of one picture. Each picture gets a row of means, and one of gains over
-/// deviations.
+/// A block takes one group of one picture. A picture gets a row of means, and one of gain / deviation.
 __global__ void __launch_bounds__(kGroupThreads)
     merge_runs(Runs runs, const float* gains, int64_t groups, float epsilon, float* coefficients) {
   const int64_t picture = blockIdx.x / groups;

@@ -5,8 +5,8 @@
 /// The PTX instructions that CUDA C++ has no name for. Compiled as plain C++ these are only declared, and the
 /// simulator in the tests defines them.
 ///
-/// mma and the copies need sm_80, and ldmatrix sm_75. In the fragment layouts, g is lane / 4 and t is lane %
-/// 4, and a register holds two neighbouring 16-bit elements, the first in its low half.
+/// mma and the copies need sm_80, and ldmatrix sm_75. In the fragment layouts, g is lane / 4 and
+/// t is lane % 4, and a register holds two neighbouring 16-bit elements, the first in its low half.
 #ifdef __CUDACC__
 #define DALLE_PTX __device__ __forceinline__
 #else

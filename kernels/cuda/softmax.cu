@@ -177,8 +177,7 @@ __device__ __forceinline__ auto hold_codes(const Codes& codes) {
       });
 }
 
-/// The distributions of one row. `sharp` is of the noisy logits, or if `tempered` of the plain ones over the
-/// temperature.
+/// One row's distributions. `sharp` is of the noisy logits, or if `tempered` of plain ones / temperature.
 struct Choice {
   Softmax plain;
   Softmax sharp;

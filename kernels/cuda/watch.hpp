@@ -14,8 +14,7 @@ namespace dalle::cuda {
 /// work that was cut short has left wrong numbers behind.
 ///
 /// Our own waits poll. But the driver can block too, as when a launch finds its queue full behind a
-/// collective that never ends, so while there are peers a second thread watches for that and aborts the
-/// collectives.
+/// collective that never ends, so with peers a second thread watches for that and aborts the collectives.
 class Watch {
  public:
   /// The other ranks. Both are called on either thread, with `mutex()` held.

@@ -40,8 +40,7 @@ struct AttentionPattern {
   Tensor key_lengths;
 };
 
-/// out = softmax(q k^T / sqrt(head_dim)) v over the keys that the pattern allows (at least one for each
-/// query).
+/// out = softmax(q k^T / sqrt(head_dim)) v over the keys that the pattern allows (at least one a query).
 struct Attention {
   Tensor qkv;          // any float type, [batch * length, 3 * heads * head_dim]: all of q's heads, k's, v's
   Tensor out;          // qkv's type, [batch * length, heads * head_dim]
@@ -62,16 +61,14 @@ struct AttentionBackward {
   Tensor rotary_table;
 };
 
-/// Keys and values of the positions generated so far. Each is [batch * heads * capacity, head_dim], in qkv's
-/// type.
+/// Keys and values of the positions so far, each [batch * heads * capacity, head_dim], in qkv's type.
 struct KeyValueCache {
   Tensor keys;
   Tensor values;
   int64_t capacity = 0;
 };
 
-/// Copies the keys and values in qkv to positions first_position to first_position + shape.length of the
-/// cache.
+/// Copies the keys and values in qkv to shape.length positions of the cache, from first_position on.
 struct StoreKeysAndValues {
   Tensor qkv;
   KeyValueCache cache;

@@ -28,8 +28,7 @@ struct Convert {
   bool accumulate = false;
 };
 
-/// out = a_scale * a + b_scale * b, and then out = max(out, 0) if `relu`. A NaN stays a NaN. All fp32 and of
-/// one size.
+/// out = a_scale * a + b_scale * b, then max(out, 0) if `relu`. A NaN stays a NaN. All fp32 and of one size.
 struct Combine {
   Tensor a;
   Tensor b;    // optional
@@ -73,8 +72,7 @@ struct AddBias {
   bool relu = false;
 };
 
-/// Zeroes `gradient` in place wherever `relu_output` is given and not above 0; then d_bias += its column
-/// sums.
+/// Zeroes `gradient` in place where `relu_output` is given and not above 0; then d_bias += its column sums.
 struct AddBiasBackward {
   Tensor gradient;     // any float type; may have a stride
   Tensor relu_output;  // optional, fp32

@@ -6,8 +6,8 @@
 /// The parts of image tokenizers. Pictures are [batch * height * width, channels].
 namespace dalle::ops {
 
-/// A convolution with a square kernel, zero padding on all sides. Its weight is in PyTorch's
-/// order, [out_channels, in_channels * kernel * kernel].
+/// A convolution with a square kernel, and zeros as padding on all sides. Its weight is in PyTorch's order,
+/// [out_channels, in_channels * kernel * kernel].
 struct ConvolutionShape {
   int64_t batch = 0;
   int64_t height = 0;  // of the input
@@ -76,8 +76,7 @@ struct Upsample {
   int64_t width = 1;  // of the input
 };
 
-/// The largest of each 2 by 2 pixels, or NaN if one is. Both tensors are fp32, and the input's sides are
-/// even.
+/// The largest of each 2 by 2 pixels, or NaN if one is. Both tensors are fp32; the input's sides are even.
 struct MaxPool {
   Tensor in;
   Tensor out;

@@ -88,8 +88,7 @@ struct DivideByMaximumBackward {
   bool accumulate = false;
 };
 
-/// The length of normalised vectors: `fixed`, times exp(min(log_scale, max_log_scale)) if there is a
-/// log_scale.
+/// The length of normalised vectors: `fixed`, times exp(min(log_scale, max_log_scale)) if that is given.
 struct VectorLength {
   float fixed = 1;
   Tensor log_scale;  // optional, fp32 [1, 1]

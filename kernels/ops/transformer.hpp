@@ -72,7 +72,7 @@ struct Residual {
   Tensor scale;   // optional
   Tensor out;     // fp32; may be `stream` itself
   Dropout dropout;
-  bool subtract = false;  // takes the branch from the stream instead, as a reversible stack does to go back
+  bool subtract = false;  // takes the branch from the stream instead
 };
 
 /// The stream's own gradient is d_out unchanged. `branch` and `bias` are read only if there is a scale.
@@ -88,8 +88,8 @@ struct ResidualBackward {
 };
 
 /// Turns adjacent pairs of channels in place, in every head of x (those of q, k and v alike). Row r is at
-/// position r % table.rows(). Pair j becomes (x0 cos - x1 sin, x1 cos + x0 sin) with cos = table[position,
-/// 2j] and sin = table[position, 2j + 1]; channels from table.cols() on are left alone.
+/// position r % table.rows(). Pair j becomes (x0 cos - x1 sin, x1 cos + x0 sin), where cos and sin are
+/// columns 2j and 2j + 1 of the position's row of the table. Channels from table.cols() on are left alone.
 struct Rotary {
   Tensor x;      // any float type, [rows, a multiple of head_dim]
   Tensor table;  // fp32; its width is even and at most head_dim

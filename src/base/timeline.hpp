@@ -46,8 +46,7 @@ class Recorder {
   Recorder(const Recorder&) = delete;
   Recorder& operator=(const Recorder&) = delete;
 
-  /// Call it once, when all spans have ended. The first stretch is the whole, and the others follow as they
-  /// began.
+  /// Call it once, when all spans have ended. The first stretch is the whole, and the others follow by start.
   std::vector<Stretch> finish();
 
  private:

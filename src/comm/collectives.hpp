@@ -26,7 +26,7 @@ class Collectives {
   /// Fills `whole` with every rank's piece. `piece` is this rank's own place in `whole`, or lies outside it.
   virtual Ticket all_gather_in(Team team, const Tensor& piece, const Tensor& whole) = 0;
   /// Sums fp32 `whole` over the ranks, leaving each rank's piece of the sum in `piece`, which lies outside
-  /// `whole`. If that is absent, the sum goes to the rank's own place in `whole`.
+  /// `whole`. Without a `piece`, the sum goes to the rank's own place in `whole`.
   virtual Ticket reduce_scatter_in(Team team, const Tensor& whole, const Tensor& piece) = 0;
   /// The same among all ranks.
   Ticket all_gather(const Tensor& piece, const Tensor& whole) { return all_gather_in({}, piece, whole); }

@@ -35,8 +35,7 @@ class CudaModule {
 
   /// The GPUs that this process sees: at least one.
   virtual std::vector<Gpu> visible_gpus() const = 0;
-  /// A wait for the device that lasts over `stall_seconds` throws, as does one during which NCCL reports an
-  /// error.
+  /// A wait for the device throws if it lasts over `stall_seconds`, or if NCCL reports an error.
   virtual std::unique_ptr<Device> open(int gpu, double stall_seconds) const = 0;
   /// Collective. `device` came from `open`, and outlives the result.
   virtual std::unique_ptr<Collectives> connect(Device& device, const NcclStart& start) const = 0;

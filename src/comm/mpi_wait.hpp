@@ -15,8 +15,7 @@
 namespace dalle::comm {
 
 /// Waits for the request while `goes_on(seconds waited)`, and says whether it completed. It yields, since
-/// ranks may share cores, and sleeps once the wait is long. Time for which the job was suspended does not
-/// count.
+/// ranks may share cores, and sleeps once the wait is long. Time spent suspended does not count.
 template <class GoesOn>
 bool completes_while(MPI_Request& request, const GoesOn& goes_on) {
   auto last = std::chrono::steady_clock::now();

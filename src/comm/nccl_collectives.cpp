@@ -103,8 +103,7 @@ class Communicators {
   }
 
   /// ncclCommAbort ends the collectives at once, but may then wait for ever: for other ranks of the node, or
-  /// behind another communicator's work. So each gets a thread of its own, which is left behind if it takes
-  /// long.
+  /// behind another communicator's work. So each gets a thread, which is left behind if it takes long.
   void abort() {
     const auto running = std::make_shared<std::atomic<int>>(0);
     for (auto& [team, handle] : handles_) {

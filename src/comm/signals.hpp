@@ -8,8 +8,7 @@ namespace dalle::comm {
 /// SIGUSR1 alone, which would otherwise kill a job that is still starting. Call it first of all.
 void catch_early_warning();
 
-/// SIGUSR1, SIGTERM, SIGINT and SIGCONT. A second Ctrl-C, a second or more after the first, kills the
-/// process.
+/// SIGUSR1, SIGTERM, SIGINT and SIGCONT. A second Ctrl-C, at least a second later, kills the process.
 void catch_stop_signals();
 
 /// The latest signal that asked this process to stop, or 0.

@@ -16,8 +16,7 @@ struct ThreadChoice {
   int idle_cores = 0;
 };
 
-/// OMP_NUM_THREADS if it is set, and otherwise this rank's share of the physical cores and of any CPU quota.
-/// Collective.
+/// Collective. OMP_NUM_THREADS if set, or else this rank's share of the physical cores and of any CPU quota.
 ThreadChoice choose_threads(const World& world);
 
 }  // namespace dalle::comm

@@ -190,8 +190,7 @@ std::string Vigil::verdict(const RollCall& call) const {
 }
 
 // Work and waits for other ranks both use the processor. A thread that uses none is blocked in the system, as
-// on a file server that has gone. Rounds are counted rather than time, so that a suspended job is not taken
-// for one.
+// on a file server that has gone. It counts rounds, not time, so that a suspended job is not taken for one.
 void Vigil::watch_main_thread(const std::stop_token& stop, clockid_t clock) const {
   std::mutex sleeping;
   std::condition_variable_any alarm;

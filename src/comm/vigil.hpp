@@ -16,8 +16,7 @@
 namespace dalle::comm {
 
 /// Finds out which rank holds up a job. A rank that has waited too long calls the roll. Ranks that are
-/// waiting too answer, and those that do not are named. A thread covers the case in which nobody is left to
-/// wait.
+/// waiting too answer, and those that do not are named. A thread covers the case that no rank is waiting.
 class Vigil {
  public:
   /// Collective.

@@ -17,8 +17,7 @@ AttentionType attention_type(std::string_view name);
 /// The side of the sparse type's table of blocks.
 int64_t sparse_blocks(const SequenceLayout& layout);
 /// That table as DALLE-pytorch has DeepSpeed make it: 1 where a row's block of 16 queries may see a column's
-/// block of keys. Those are the first 16 blocks, the window of 4 that it lies in, and a random quarter of
-/// all.
+/// block of keys. It sees the first 16 blocks, the window of 4 that it lies in, and a random quarter of all.
 std::vector<float> sparse_layout(const SequenceLayout& layout);
 
 /// Which keys each query of a sequence sees under one type of attention.

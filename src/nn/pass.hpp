@@ -99,8 +99,7 @@ class Pass {
   Noise next_noise(int64_t rows_per_sample);
   Dropout next_dropout(float probability, int64_t rows_per_sample);
 
-  /// When training, puts a backward step on the tape. `trained` lists the parameters whose gradients it adds
-  /// to.
+  /// When training, puts a backward step on the tape. The step adds to the gradients of `trained`.
   void record(const std::vector<Parameter>& trained, std::function<void()> backward);
 
   /// What it takes to run a stretch of the forward pass again. nn/replay.hpp has the uses.

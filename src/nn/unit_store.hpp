@@ -18,8 +18,7 @@ class UnitStore {
 
   /// The type of matrix operands.
   virtual DType precision() const = 0;
-  /// The unit's whole flat buffer. Hold it no longer than needed: a gathered unit is freed with its last
-  /// view.
+  /// The unit's whole flat buffer. Drop it soon: a gathered unit is freed with its last view.
   virtual Tensor weights(int unit) = 0;
   /// The whole flat fp32 buffer that the unit's gradient is added to.
   virtual Tensor gradient(int unit) = 0;

@@ -30,8 +30,7 @@ class StateWriter {
   void write_from_snapshot(std::span<const float> snapshot);
 
   /// Collective, once every rank has written. Returns the work that is left: on rank 0, to write the index
-  /// with the attributes and texts of `contents`. That needs neither this object nor MPI, and may run on any
-  /// thread.
+  /// with the attributes and texts of `contents`. That may run on any thread, without this object or MPI.
   std::function<void()> gather_index(io::CheckpointContents contents);
 
  private:

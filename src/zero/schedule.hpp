@@ -28,8 +28,7 @@ struct ScheduleOptions {
   std::optional<DeepSpeedWarmup> deepspeed;
 };
 
-/// The learning rate: a linear warm-up, then a decay. It counts applied updates, so skipped steps do not move
-/// it.
+/// The learning rate: a linear warm-up, then a decay. It counts applied updates, not skipped steps.
 class Schedule {
  public:
   struct State {

@@ -129,8 +129,7 @@ void switch_worker(Worker* from, Worker* to) {
   }
 }
 
-/// Stacks that are never freed. Their tops are staggered, or all would compete for the same lines of the
-/// cache.
+/// Stacks that are never freed. Their tops are staggered, or all would compete for the same cache lines.
 struct Stacks {
   static boost::context::stack_context allocate() {
     constexpr std::size_t kBytes = std::size_t{256} << 10;

@@ -4,8 +4,7 @@
 #include <cstdint>
 #include <string>
 
-/// What simulated instructions are made of. All but `fault` and `compute_capability` are for kernel code
-/// only.
+/// What simulated instructions are made of. All but `fault` and `compute_capability` are for kernels only.
 namespace dalle::cuda_sim {
 
 constexpr int kLanes = 32;

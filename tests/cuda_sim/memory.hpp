@@ -16,9 +16,9 @@ void* allocate(Space space, std::size_t bytes);
 bool release(Space space, void* address);
 std::int64_t device_bytes_held();
 
-/// Makes ordinary memory count as pinned. False if some of it does already, or if `first` starts no such
-/// range.
+/// Makes ordinary memory count as pinned. False if some of it does already.
 bool register_pages(const void* first, std::size_t bytes);
+/// False unless `first` starts a registered range.
 bool unregister_pages(const void* first);
 std::size_t registered_bytes();
 

@@ -271,8 +271,7 @@ TEST(Activations, GrowOnlyByEachBranchsInputWhenRecomputed) {
 
 constexpr int64_t kBatch = 4;
 constexpr nn::PassOptions kTraining{.training = true, .noise_key = 5};
-/// Low, so that deep layers' gradients are as small as a batch of thousands of long sequences would make
-/// them.
+/// Low, so that deep layers' gradients are as small as in a batch of thousands of long sequences.
 constexpr double kLossScale = 256;
 
 using Gradients = std::vector<std::vector<float>>;  // by unit

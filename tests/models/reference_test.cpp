@@ -1,5 +1,4 @@
-// Holds both models to what DALLE-pytorch 1.6.6 computed; tests/fixtures/make_reference_fixtures.py recorded
-// it.
+// Holds both models to what DALLE-pytorch 1.6.6 computed in tests/fixtures/make_reference_fixtures.py.
 
 #include <gtest/gtest.h>
 

@@ -175,8 +175,7 @@ TEST(Update, IsAdamWOnTheClippedGradient) {
   EXPECT_LT(worst, 1e-7);
 }
 
-/// Each tensor's gradient after one step of a narrow model of depth 64: this rank's part, without the loss
-/// scale.
+/// Each tensor's gradient after one step of a narrow model of depth 64: this rank's part, unscaled.
 std::vector<std::pair<std::string, std::vector<float>>> deep_gradients(DType precision) {
   const models::DalleConfig deep{
       .transformer = {32, 64, 2, 16}, .layout = {4, 3, 3}, .num_text_tokens = 11, .num_image_tokens = 13};

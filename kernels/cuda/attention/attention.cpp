@@ -65,8 +65,7 @@ void run(Context& context, const Problem& problem, Direction direction,
 }  // namespace
 
 void check_limits(const ops::AttentionShape& shape) {
-  // Offsets have 64 bits. Positions, sequence numbers and the bytes in one row have 32, with room to round
-  // up.
+  // Offsets have 64 bits. Positions, sequence numbers and a row's bytes have 32, with room to round up.
   check_limit("a head size", shape.head_dim, kMaxHeadDim);
   check_limit("a number of heads", shape.heads, 1 << 16);
   check_limit("a sequence length", shape.length, kMaxLength);

@@ -24,8 +24,7 @@ struct Decoding {
   const T* keys;
   const T* values;
   T* out;
-  /// A partial softmax for each split of each sequence: head_dim weighted sums, their maximum exponent and
-  /// total.
+  /// A partial softmax for each split of each sequence: head_dim weighted sums, their maximum, their total.
   float* partials;
   const int32_t* extra_keys;
   int64_t capacity;
@@ -77,8 +76,7 @@ class TeamMember {
 
   /// Takes in the keys numbered first, first + step, ... that lie below `end`. All lanes of a warp must call.
   __device__ __forceinline__ void attend(int first, int step, int end) {
-    // Branches would make each load wait for the one before, so the last key stands in, unweighted, past the
-    // end.
+    // Branches would make each load wait for the one before, so the last key, unweighted, pads the end.
     int positions[kKeysAtOnce];
 #pragma unroll
     for (int k = 0; k < kKeysAtOnce; ++k) {

@@ -39,8 +39,7 @@ struct Fragment {
 __device__ __forceinline__ int row_of(int half) { return lane() / 4 + 8 * half; }
 __device__ __forceinline__ int column_of(int j, int i) { return 8 * j + 2 * (lane() % 4) + i % 2; }
 
-/// What a softmax subtracts from its scores. Before any visible key the maximum is -inf, which would give
-/// NaN.
+/// What a softmax subtracts from its scores. Before any visible key the maximum is -inf, which gives NaN.
 __device__ __forceinline__ float softmax_shift(float maximum) {
   return maximum == -INFINITY ? 0.0F : maximum;
 }

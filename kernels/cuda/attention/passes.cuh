@@ -8,8 +8,7 @@
 /// backward passes compute S and dP. Exponentials are in base 2, with log2(e) folded into the scale.
 namespace dalle::cuda::attention {
 
-/// What the passes share. Own tensor 0 meets partner tensor 0 in the scores, and tensor 1 meets tensor 1 in
-/// dP.
+/// What the passes share. Own tensor 0 meets partner tensor 0 in the scores, and the tensors 1 meet in dP.
 template <class PassEngine, Own kOwn, int kOwnTensors>
 class Pass {
  public:

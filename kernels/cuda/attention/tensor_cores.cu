@@ -9,11 +9,9 @@ namespace dalle::cuda::attention {
 constexpr int kOldestWithTensorCores = 800;
 constexpr int kWidestHead = 128;
 
-/// An engine (see walk.cuh) for bf16 and fp16 on mma.sync. Heads narrower than kHeadDim are padded with
-/// zeros.
+/// An engine (see walk.cuh) for bf16 and fp16 on mma.sync. Heads narrower than kHeadDim are zero-padded.
 ///
-/// Shared memory bounds its speed: with two groups in a warp, each ldmatrix of partners feeds four mma, not
-/// two.
+/// Shared memory bounds its speed: with two groups a warp, an ldmatrix of partners feeds four mma, not two.
 template <class Number, int kHeadDim, int kGroupsInWarp, int kPartnersInStep>
 struct TensorCores {
   using Element = Number;
@@ -72,8 +70,7 @@ struct TensorCores {
     }
   }
 
-  /// sums += weights partners. Two neighbouring tiles of an mma's result are laid out as the next one's
-  /// operand.
+  /// sums += weights partners. Two neighbouring tiles of an mma's result have the layout of an operand.
   template <int kMet, int kCount>
   __device__ __forceinline__ void add_weighted_rows(Fragment<kColumns>* sums,
                                                     const Fragment<kCount> (&weights)[kMet],

@@ -19,8 +19,7 @@ struct Tiled {
   static constexpr int kTile = kWarps * kMaskedStep;
   static constexpr int kStages = 1;
   static constexpr int kStep = kTile;
-  /// More would not fit in registers, so the widest heads take two thread blocks, which both compute the
-  /// scores.
+  /// More would not fit in registers, so the widest heads take two thread blocks that both compute scores.
   static constexpr int kColumns = kHeadDim < 128 ? kHeadDim : 128;
   /// An odd number of 16-byte chunks, so that eight neighbouring rows fall in different banks.
   static constexpr int kStride = kHeadDim + 4;

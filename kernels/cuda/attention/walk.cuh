@@ -42,8 +42,7 @@ template <class Engine, Own kOwn>
 class Walk {
  public:
   __device__ __forceinline__ explicit Walk(const Problem& problem) : problem_(problem) {
-    // Within a wave of sequences the tiles with the most partners start first, so that short ones fill the
-    // gaps.
+    // In a wave of sequences the tiles with the most partners start first, so short ones fill the gaps.
     const unsigned tiles = tiles_in_sequence<Engine>(problem);
     const unsigned wave_start =
         blockIdx.x / (problem.sequences_per_wave * tiles) * problem.sequences_per_wave;
@@ -130,8 +129,7 @@ class Walk {
     return {all.data + int64_t{sequence_ / problem_.heads} * problem_.length * all.stride, all.stride};
   }
 
-  /// Fetches and uses begin, begin + step, ... below end. With two stages, a fetch overlaps the use before
-  /// it.
+  /// Fetches and uses begin, begin + step, ... below end. With two stages, a fetch overlaps the prior use.
   template <int kStages, class Fetch, class Use, class Barrier>
   __device__ __forceinline__ static void pipeline(int begin, int end, int step, Fetch fetch, Use use,
                                                   Barrier barrier) {
@@ -179,8 +177,7 @@ class Walk {
     pipeline<Engine::kStages>(begin, end, Engine::kTile, fetch, use, [] { __syncthreads(); });
   }
 
-  /// One step without masks; or, on the diagonal and at the end, those small steps that have any visible
-  /// pair.
+  /// One step without masks; or, on the diagonal and at the end, the small steps with any visible pair.
   template <class Pass>
   __device__ __forceinline__ void meet_dense(Pass& pass, int first, int end, int slot) const {
     if (first + Engine::kStep <= end &&
