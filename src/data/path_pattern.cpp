@@ -71,6 +71,8 @@ Names expand_braces(const std::string& pattern) {
 }
 
 Names matches_of(const std::string& pattern) {
+  std::error_code ignored;
+  if (fs::exists(pattern, ignored)) return {pattern};
   glob_t matches{};
   const int status = ::glob(pattern.c_str(), GLOB_NOSORT, nullptr, &matches);
   const std::unique_ptr<glob_t, void (*)(glob_t*)> owner(&matches, ::globfree);
@@ -92,9 +94,17 @@ std::vector<fs::path> expand_pattern(const std::string& pattern, const std::stri
     throw InputError(pattern + " is a URL, but the program never downloads; copy the files to a disk first");
   std::vector<fs::path> paths;
   for (const std::string& name : expand_braces(pattern)) {
-    const bool literal = name.find_first_of("*?[") == std::string::npos || fs::exists(name, ignored);
-    const Names found = literal ? Names{name} : matches_of(name);
+    const Names found = name.find_first_of("*?[") == std::string::npos ? Names{name} : matches_of(name);
     if (found.empty()) throw InputError(std::string("no ").append(noun).append(" matches ").append(name));
+    paths.insert(paths.end(), found.begin(), found.end());
+  }
+  return paths;
+}
+
+std::vector<fs::path> existing_matches(const std::string& pattern) {
+  std::vector<fs::path> paths;
+  for (const std::string& name : expand_braces(pattern)) {
+    const Names found = matches_of(name);
     paths.insert(paths.end(), found.begin(), found.end());
   }
   return paths;

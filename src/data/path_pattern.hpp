@@ -11,6 +11,9 @@ namespace dalle::data {
 /// than a million names, and, with "no `noun` matches", when nothing is found.
 std::vector<std::filesystem::path> expand_pattern(const std::string& pattern, const std::string& noun);
 
+/// Only those that exist, which may be none.
+std::vector<std::filesystem::path> existing_matches(const std::string& pattern);
+
 bool is_url(std::string_view name);
 
 }  // namespace dalle::data

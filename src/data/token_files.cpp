@@ -15,16 +15,10 @@ constexpr std::size_t kMaxOpenFiles = 32;
 
 /// A pattern would silently pass over a file that encode has not finished.
 void refuse_unfinished(const std::string& pattern) {
-  std::vector<fs::path> partial;
-  try {
-    partial = expand_pattern(pattern + ".partial", "file");
-  } catch (const InputError&) {
-    return;
-  }
   std::error_code ignored;
-  for (const fs::path& path : partial) {
+  for (const fs::path& path : existing_matches(pattern + ".partial")) {
     const fs::path finished = fs::path(path).replace_extension();
-    if (!fs::exists(path, ignored) || fs::exists(finished, ignored)) continue;
+    if (fs::exists(finished, ignored)) continue;
     throw InputError(finished.string() +
                      " is unfinished: encode is still writing it, or was stopped; run encode again");
   }

@@ -202,6 +202,8 @@ TEST_F(TokenData, APatternDoesNotPassOverAnUnfinishedOrMissingFile) {
   scratch_.write("1.h5.partial", "");
   EXPECT_TRUE(throws([&] { TokenDataset({{scratch_ / "*.h5"}}); }, {"1.h5 is unfinished"}));
   EXPECT_TRUE(throws([&] { TokenDataset({{scratch_ / "*"}}); }, {"unfinished"}));
+  write("more/2.h5", 2, 2);
+  EXPECT_TRUE(throws([&] { TokenDataset({{scratch_ / "{more,.}/*.h5"}}); }, {"1.h5 is unfinished"}));
 }
 
 TEST_F(TokenData, PadsOrCutsCaptionsAndCountsTheCuts) {
