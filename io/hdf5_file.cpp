@@ -7,6 +7,11 @@
 namespace dalle::io::hdf5 {
 namespace {
 
+/// The cache of metadata counts its entries as on disk, but a node of the index of chunks takes about seven
+/// times that in memory. Many token files are open at once, and each needs only the way to its current rows.
+constexpr std::size_t kMetadataBytesReading = 64 << 10;
+constexpr std::size_t kMetadataBytesWriting = 1 << 20;
+
 Handle access_properties(const Place& place) {
   Handle access = place.own(H5Pcreate(H5P_FILE_ACCESS));
   place.check(H5Pset_fapl_sec2(access));
@@ -23,7 +28,8 @@ Handle access_properties(const Place& place) {
   H5AC_cache_config_t cache{};
   cache.version = H5AC__CURR_CACHE_CONFIG_VERSION;
   place.check(H5Pget_mdc_config(access, &cache));
-  cache.initial_size = cache.min_size = cache.max_size = std::size_t{1} << 20;
+  cache.initial_size = cache.min_size = cache.max_size =
+      place.writing ? kMetadataBytesWriting : kMetadataBytesReading;
   place.check(H5Pset_mdc_config(access, &cache));
   return access;
 }
@@ -41,8 +47,7 @@ File File::create(const std::filesystem::path& path) {
   const Lock lock;
   Place place{path.string(), true};
   const Handle access = access_properties(place);
-  // From 1.8 on, metadata has checksums; 1.10 brought virtual datasets, and must read what newer libraries
-  // write.
+  // 1.8 brought checksums of metadata, and 1.10 virtual datasets. The upper bound lets 1.10 read the file.
   place.check(H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_V110));
   const Handle creation = place.own(H5Pcreate(H5P_FILE_CREATE));
   place.check(H5Pset_obj_track_times(creation, false));

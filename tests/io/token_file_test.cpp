@@ -1,6 +1,7 @@
 #include "io/token_file.hpp"
 
 #include <gtest/gtest.h>
+#include <malloc.h>
 
 #include <algorithm>
 #include <numeric>
@@ -29,8 +30,6 @@ struct UserFile {
   void write(const fs::path& path) const {
     const hdf5::Place place{path, true};
     const hdf5::Handle file = place.own(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, H5P_DEFAULT, H5P_DEFAULT));
-    std::vector<double> values(100);
-    std::iota(values.begin(), values.end(), 0);
     for (const auto& [name, shape] : datasets) {
       const hdf5::Handle properties = place.own(H5Pcreate(H5P_DATASET_CREATE));
       const std::vector<hsize_t> chunk(shape.size(), 2);
@@ -38,8 +37,10 @@ struct UserFile {
       if (compressed) place.check(std::min(H5Pset_shuffle(properties), H5Pset_deflate(properties, 4)));
       const hdf5::Handle dataset = place.own(H5Dcreate2(
           file, name.c_str(), id_type, hdf5::make_space(place, shape), H5P_DEFAULT, properties, H5P_DEFAULT));
-      if (shape.back() < 100)
-        place.check(H5Dwrite(dataset, H5T_NATIVE_DOUBLE, H5S_ALL, H5S_ALL, H5P_DEFAULT, values.data()));
+      if (shape.back() >= 100) continue;
+      std::vector<double> values(std::max<std::int64_t>(TensorInfo{name, shape}.elements(), 1));
+      std::iota(values.begin(), values.end(), 0);
+      place.check(H5Dwrite(dataset, H5T_NATIVE_DOUBLE, H5S_ALL, H5S_ALL, H5P_DEFAULT, values.data()));
     }
     for (const auto& [name, value] : attributes) {
       const hdf5::Handle attribute = place.own(H5Acreate2(
@@ -94,6 +95,23 @@ TEST_F(TokenFiles, ReadsTheLeastThatAUserWritesInAnyIntegerTypeAndLayout) {
       EXPECT_EQ(file.key(0), "");
     }
   }
+}
+
+TEST_F(TokenFiles, ReadingAllOverAFileKeepsLittleOfItsIndex) {
+  constexpr std::int64_t kRows = 40'000;
+  UserFile{.chunked = true,
+           .datasets = {{"image_tokens", {kRows, 2, 2}}, {"text_tokens", {kRows, 2}}},
+           .attributes = {{"num_image_tokens", 4 * kRows}, {"num_text_tokens", 2 * kRows}}}
+      .write(path_);
+  H5garbage_collect();
+  const TokenFile file(path_);
+  const std::size_t before = mallinfo2().uordblks;
+  Ids ids(4);
+  for (std::int64_t row = 0; row < kRows; row += 100) {
+    file.read_images(row, ids);
+    ASSERT_EQ(ids[0], 4 * row);
+  }
+  EXPECT_LT(mallinfo2().uordblks, before + (1 << 20));
 }
 
 TEST_F(TokenFiles, NamesWhatIsWrongWithTheStructure) {
