@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "data/parallel_for.hpp"
+#include "io/checksum.hpp"
 #include "io/picture_file.hpp"
 
 namespace dalle::data {
@@ -24,8 +25,9 @@ auto reading(const char* kind, const Read& read) {
   }
 }
 
-io::ShrunkPicture decode(const PictureSource& source, std::int64_t index, const SampleOptions& options) {
-  const std::string bytes = reading("unreadable file", [&] { return source.picture_bytes(index); });
+std::uint64_t checksum_of(const std::string& bytes) { return io::checksum(std::as_bytes(std::span(bytes))); }
+
+io::ShrunkPicture decode(const std::string& bytes, const SampleOptions& options) {
   const double least_side =
       kLeastFilteredFactor * options.shape->size / std::sqrt(options.resize_ratio.value_or(1));
   return io::decode_shrunk(bytes,
@@ -42,6 +44,14 @@ std::vector<io::Crop> crops_of(const std::string& key, const SampleOptions& opti
 
 }  // namespace
 
+bool was_replaced(const PictureSource& source, std::int64_t index, PictureMark mark) {
+  try {
+    return source.stamp(index) != mark.stamp && checksum_of(source.picture_bytes(index)) != mark.checksum;
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
 Sample load_sample(const PictureSource& source, std::int64_t index, const SampleOptions& options) {
   Sample sample{.key = source.key(index)};
   const auto left_out = [&](std::string reason, bool unreadable) {
@@ -57,7 +67,11 @@ Sample load_sample(const PictureSource& source, std::int64_t index, const Sample
       if (sample.captions.empty()) return left_out("every caption is longer than text.max_length", false);
     }
     if (!options.shape) return sample;
-    decoded = decode(source, index, options);
+    // The stamp comes first, so that it is never newer than the bytes.
+    const std::uint64_t stamp = options.marks ? source.stamp(index) : 0;
+    const std::string bytes = reading("unreadable file", [&] { return source.picture_bytes(index); });
+    if (options.marks) sample.mark = {stamp, checksum_of(bytes)};
+    decoded = decode(bytes, options);
   } catch (const InputError& error) {
     return left_out(error.what(), true);
   }

@@ -37,11 +37,13 @@ class PictureSource {
   virtual std::string picture_bytes(std::int64_t index) const = 0;
   virtual std::vector<std::string> captions(std::int64_t index) const = 0;
 
+  /// From the size and times of the file that holds the picture, so it changes whenever the picture may have.
+  virtual std::uint64_t stamp(std::int64_t index) const = 0;
+
   /// One line for the user, such as about files that were passed over; usually empty.
   virtual std::string notice() const = 0;
 
-  /// 16 hexadecimal digits from the keys, a table's captions and the places in shards. It survives moving the
-  /// data.
+  /// 16 hexadecimal digits from the keys, a table's captions and the places in shards. It survives a move.
   virtual std::string fingerprint() const = 0;
 };
 
@@ -80,12 +82,23 @@ struct Ranks {
 /// captions are required, no picture with a caption. Collective.
 std::unique_ptr<PictureSource> open_picture_source(const SourceOptions& options, const Ranks& ranks = {});
 
+/// What a picture's file was when it was read.
+struct PictureMark {
+  std::uint64_t stamp = 0;
+  std::uint64_t checksum = 0;
+};
+
+/// Whether the picture now has other bytes. It is read only if its stamp has changed, as after a copy, and
+/// one that cannot be read does not count.
+bool was_replaced(const PictureSource& source, std::int64_t index, PictureMark mark);
+
 struct Sample {
   std::string key;
   io::Picture picture;
   std::vector<io::Picture> more_crops;  ///< `SampleOptions::crops - 1` of them.
   std::vector<std::string> captions;    ///< At least one, when they are required.
   std::optional<BadSample> bad;         ///< When set, there is no picture and no caption.
+  PictureMark mark;
 };
 
 struct SampleOptions {
@@ -99,6 +112,7 @@ struct SampleOptions {
   rng::Key seed = 0;  ///< With a sample's key, it fixes the crops.
   /// When set, the captions that fail it are dropped. Any thread may call it.
   std::function<bool(std::string_view)> caption_fits;
+  bool marks = false;  ///< Whether to fill `Sample::mark`, which takes one more call to the file system.
 };
 
 /// Bad input never throws here: it sets `Sample::bad`.

@@ -6,6 +6,7 @@
 #include "data/picture_source.hpp"
 #include "data/sources/delimited.hpp"
 #include "data/sources/records.hpp"
+#include "io/picture_file.hpp"
 #include "support/expect_error.hpp"
 #include "support/scratch_folder.hpp"
 #include "tar_files.hpp"
@@ -209,6 +210,30 @@ TEST_F(Sources, ShardsThatCannotBeReadAreRefusedAtTheStart) {
   EXPECT_TRUE(throws([] { open_picture_source({"gs://bucket/{0..9}.tar"}); }, {"never downloads"}));
   for (std::size_t size = 0; size < shard.find_last_not_of('\0') + 1024; size += 128) {
     ASSERT_TRUE(refused("cut.tar", shard.substr(0, size), {"cut.tar"})) << size;
+  }
+}
+
+TEST_F(Sources, APictureWithOtherBytesCountsAsReplacedInEveryForm) {
+  const std::string black = io::encode_png(io::Picture::filled(2, 2, 1));
+  int hours = 0;
+  const auto write_all = [&](const std::string& bytes) {
+    // Two writes within one tick of the clock would get the same time.
+    const auto time = fs::file_time_type::clock::now() - std::chrono::hours(++hours);
+    fs::last_write_time(folder.write("one/a.png", bytes), time);
+    fs::last_write_time(folder.write("one.tar", tar_file({{"a.png", bytes}})), time);
+  };
+  folder.write("one.csv", "path\none/a.png\n");
+  for (const char* name : {"one", "one.tar", "one.csv"}) {
+    const auto open = [&] { return open_picture_source({folder / name}); };
+    write_all(black);
+    const PictureMark mark =
+        load_sample(*open(), 0, {.shape = io::PictureShape{2}, .captions = Captions::kIgnored, .marks = true})
+            .mark;
+    EXPECT_EQ(open()->stamp(0), mark.stamp) << name;
+    write_all(black);
+    EXPECT_FALSE(was_replaced(*open(), 0, mark)) << name;
+    write_all(std::string(black.size(), 'x'));
+    EXPECT_TRUE(was_replaced(*open(), 0, mark)) << name;
   }
 }
 

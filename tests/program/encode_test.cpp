@@ -109,6 +109,27 @@ TEST_F(Encode, ContinuingNoticesRepairedPicturesAndEditedCaptions) {
   EXPECT_TRUE(mentions(succeed(0, "encode.toml", with("encoder.pkl")), {"70 of 70"}));
 }
 
+TEST_F(Encode, ContinuingGoesBackToAReplacedPictureButNotToACopiedOne) {
+  write_pictures(200);
+  const Words settings = with("gumbel.ckpt");
+  succeed(0, "encode.toml", settings + Words{"output=before.h5"});
+  stop_after_a_round(2, settings);
+  fs::rename(folder_ / "pictures", folder_ / "original");
+  fs::copy(folder_ / "original", folder_ / "pictures", fs::copy_options::recursive);
+
+  const io::TokenFile before(folder_ / "before.h5");
+  const std::vector<Row> rows = rows_of(before.path());
+  const auto other = std::ranges::find_if(rows, [&](const Row& row) { return row.image != rows[100].image; });
+  ASSERT_NE(other, rows.end());
+  folder_.write("pictures/" + before.key(100),
+                file_bytes(folder_ / "pictures" / before.key(other - rows.begin())));
+  EXPECT_TRUE(mentions(succeed(0, "encode.toml", settings),
+                       {before.key(100) + " has changed", "continuing after 64 samples"}));
+  std::vector<Row> expected = rows;
+  expected[100].image = other->image;
+  EXPECT_TRUE(rows_of(folder_ / "encoded.h5") == expected);
+}
+
 TEST_F(Encode, KeepsMuchWorkWhenTooManySamplesAreBad) {
   write_pictures(1100);
   for (int number = 0; number < 70; ++number) {

@@ -49,8 +49,7 @@ bool holds_previews(const fs::path& folder) {
          fs::exists(run.metrics_file(), ignored);
 }
 
-/// Asks the file system only about folders, links and unknown suffixes, since a call for each file is slow on
-/// a cluster.
+/// A call for each file is slow on a cluster, so this asks only about folders, links and unknown suffixes.
 class Listing {
  public:
   explicit Listing(const fs::path& root) : root_((root / "").string()) {
@@ -150,6 +149,8 @@ class FolderReader final : public SampleReader {
     }
     return {};
   }
+
+  std::uint64_t stamp(const Entry& entry) const override { return file_stamp(root_ / entry.key); }
 
  private:
   fs::path root_;

@@ -1,3 +1,5 @@
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <set>
 #include <utility>
@@ -56,6 +58,7 @@ class IndexedSource final : public PictureSource {
   std::string picture_bytes(std::int64_t index) const override {
     return reader_->picture_bytes(index_.at(index));
   }
+  std::uint64_t stamp(std::int64_t index) const override { return reader_->stamp(index_.at(index)); }
   std::string notice() const override { return layout_.notice.empty() ? "" : name() + ": " + layout_.notice; }
   std::string fingerprint() const override { return layout_.fingerprint; }
 
@@ -161,6 +164,14 @@ class IndexedSource final : public PictureSource {
 };
 
 }  // namespace
+
+std::uint64_t file_stamp(const fs::path& path) {
+  struct stat status{};
+  if (::stat(path.c_str(), &status) != 0) return 0;
+  const std::int64_t facts[] = {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
+                                status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
+  return io::checksum(std::as_bytes(std::span(facts)));
+}
 
 std::vector<std::string> captions_in(std::string_view name, std::string_view bytes,
                                      const SourceOptions& options) {

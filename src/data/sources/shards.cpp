@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <map>
 #include <mutex>
@@ -160,8 +161,7 @@ bool has_repeated_keys(RecordSorter& samples) {
   return repeated;
 }
 
-/// Where shards use the same names, each key starts with its shard's path below the folder that holds them
-/// all.
+/// For shards that use the same names: each key gains its shard's path below the folder that holds them all.
 RecordSorter with_shard_names(RecordSorter& samples, const std::vector<std::string>& shards) {
   const std::string& first = shards.front();
   const auto differ =
@@ -178,7 +178,7 @@ RecordSorter with_shard_names(RecordSorter& samples, const std::vector<std::stri
 class ShardReader final : public SampleReader {
  public:
   ShardReader(const Layout& layout, SourceOptions options)
-      : shards_(layout.names), options_(std::move(options)) {}
+      : shards_(layout.names), options_(std::move(options)), stamps_(shards_.size()) {}
 
   std::string flaw(const Entry& entry) const override { return entry.value.substr(sizeof(Place)); }
 
@@ -192,6 +192,12 @@ class ShardReader final : public SampleReader {
     if (place.caption.size == 0) return {};
     const std::string name = std::string(stem_of(entry.key)) + (place.caption_is_json != 0 ? ".json" : "");
     return captions_in(name, read(place.shard, place.caption, kMaxCaptionFileBytes), options_);
+  }
+
+  std::uint64_t stamp(const Entry& entry) const override {
+    const std::int64_t shard = Place::from(entry.value).shard;
+    if (stamps_[shard] == 0) stamps_[shard] = file_stamp(shards_[shard]);
+    return stamps_[shard];
   }
 
  private:
@@ -228,6 +234,7 @@ class ShardReader final : public SampleReader {
 
   std::vector<std::string> shards_;
   SourceOptions options_;
+  mutable std::vector<std::atomic<std::uint64_t>> stamps_;  // 0 until it is asked for.
   mutable std::mutex mutex_;
   mutable OpenShard open_[32];
 };

@@ -34,6 +34,7 @@ class SampleReader {
   virtual std::string flaw(const Entry&) const { return {}; }
   virtual std::string picture_bytes(const Entry& entry) const = 0;
   virtual std::vector<std::string> captions(const Entry& entry) const = 0;
+  virtual std::uint64_t stamp(const Entry& entry) const = 0;
 };
 
 /// A folder of shards gives their layout, and leaves the index empty.
@@ -46,6 +47,9 @@ std::unique_ptr<SampleReader> shard_reader(const Layout& layout, const SourceOpt
 
 Layout survey_table(const std::filesystem::path& table, const SourceOptions& options, RecordIndex& index);
 std::unique_ptr<SampleReader> table_reader(const Layout& layout);
+
+/// A checksum of the file's size and of the times of its last changes; 0 if it is missing.
+std::uint64_t file_stamp(const std::filesystem::path& path);
 
 /// The captions in the file or member called `name`. Throws InputError with that name.
 std::vector<std::string> captions_in(std::string_view name, std::string_view bytes,

@@ -44,8 +44,7 @@ std::string key_of(std::string_view cell, const std::string& home) {
   return path.starts_with(home) ? path.substr(home.size()) : path;
 }
 
-/// macOS may spell an accented letter otherwise in a file's name than in the table, and a spreadsheet a
-/// space.
+/// The table may spell a name otherwise than the folder: macOS changes accents, and spreadsheets spaces.
 std::optional<fs::path> find_file(const fs::path& root, const std::string& key) {
   std::error_code ignored;
   if (fs::is_regular_file(root / key, ignored)) return root / key;
@@ -140,6 +139,10 @@ class TableReader final : public SampleReader {
 
   std::vector<std::string> captions(const Entry& entry) const override {
     return parse_captions(entry.value.front() == kCaptions ? std::string_view(entry.value).substr(1) : "");
+  }
+
+  std::uint64_t stamp(const Entry& entry) const override {
+    return file_stamp(find_file(root_, entry.key).value_or(""));
   }
 
  private:

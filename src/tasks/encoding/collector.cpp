@@ -4,15 +4,23 @@
 
 #include "base/error.hpp"
 #include "config/text.hpp"
+#include "data/parallel_for.hpp"
 #include "tasks/format.hpp"
 
 namespace dalle::tasks::encoding {
 namespace {
 
-constexpr int kBatchesAtOnce = 1024;
+constexpr int64_t kSamplesAtOnce = 1024;
 constexpr std::chrono::seconds kSyncPeriod{10};
 /// Bad input leaves nothing written, unless that would throw away so many encoded pictures.
 constexpr int64_t kWorthKeeping = 1000;
+
+struct EarlierBatch {
+  int64_t cursor = 0;
+  int64_t first_sample = 0;
+  std::vector<Result> results;
+  std::optional<int64_t> changed_sample;
+};
 
 /// The subject of the first line that differs.
 std::string first_difference(const std::string& recipe, const std::string& other) {
@@ -44,24 +52,33 @@ Collector::Collector(const std::filesystem::path& journal, const Encoder& encode
   first_batch_ = journal_.cursor();
 }
 
-bool Collector::has_been_repaired(const Result& result) const {
-  return result.bad && result.bad->unreadable && !encoder_.load(result.bad->index, 1).front().bad;
-}
-
-bool Collector::recover_some() {
-  for (int taken = 0; taken < kBatchesAtOnce; ++taken) {
-    const int64_t start = journal_.cursor();
+bool Collector::recover_some(Console& console) {
+  std::vector<EarlierBatch> batches;
+  int64_t samples = 0;
+  while (samples < kSamplesAtOnce) {
+    const int64_t cursor = journal_.cursor();
     const std::optional<std::string> record = journal_.next();
-    if (!record) return false;
-    const std::vector<Result> batch = unpack(*record);
-    for (const Result& result : batch) {
-      if (!has_been_repaired(result)) continue;
-      journal_.seek(start);
+    if (!record) break;
+    batches.push_back({cursor, done_ + samples, unpack(*record)});
+    samples += std::ssize(batches.back().results);
+  }
+  data::parallel_for(std::ssize(batches), encoder_.threads(), [&](int64_t number) {
+    EarlierBatch& batch = batches[number];
+    for (int64_t at = 0; at < std::ssize(batch.results) && !batch.changed_sample; ++at) {
+      const int64_t index = batch.first_sample + at;
+      if (encoder_.is_out_of_date(batch.results[at], index)) batch.changed_sample = index;
+    }
+  });
+  for (const EarlierBatch& batch : batches) {
+    if (batch.changed_sample) {
+      console.notice(config::printable(encoder_.source().key(*batch.changed_sample)) +
+                     " has changed, so the work from there on is done again");
+      journal_.seek(batch.cursor);
       return false;
     }
-    count(batch);
+    count(batch.results);
   }
-  return true;
+  return samples >= kSamplesAtOnce;
 }
 
 void Collector::count(const std::vector<Result>& batch) {

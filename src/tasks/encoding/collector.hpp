@@ -17,8 +17,8 @@ class Collector {
   /// Throws InputError if the journal holds work that was done by another recipe.
   Collector(const std::filesystem::path& journal, const Encoder& encoder, double max_bad_share);
 
-  /// Takes over some more of an earlier job's batches. False when there are no more.
-  bool recover_some();
+  /// Takes over some more of an earlier job's batches. False at their end, or at one that is out of date.
+  bool recover_some(Console& console);
   /// Throws InputError past the share of bad samples, or if the last batch leaves none that is good.
   void add(const std::string& batch);
   /// Makes all batches survive a crash of the machine.
@@ -33,7 +33,6 @@ class Collector {
   void remove();
 
  private:
-  bool has_been_repaired(const Result& result) const;
   void count(const std::vector<Result>& batch);
   void check(const data::BadSample& bad) const;
 

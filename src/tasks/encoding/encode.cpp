@@ -34,7 +34,7 @@ class Job {
 
   /// Returns how many samples earlier jobs have done.
   int64_t recover() {
-    while (more_on_root([&] { return collector_->recover_some(); })) continue;
+    while (more_on_root([&] { return collector_->recover_some(context_.console); })) continue;
     const int64_t done = std::stoll(world_.broadcast(std::to_string(collector_ ? collector_->done() : 0)));
     if (done > 0)
       context_.console.info("continuing after " + format_count(done) + " samples in " +

@@ -15,7 +15,7 @@ namespace dalle::tasks::encoding {
 namespace {
 
 /// Raise it when `pack` changes, or when the same input would give other rows.
-constexpr int kMethodVersion = 1;
+constexpr int kMethodVersion = 2;
 
 /// A run folder may go on training, so it is the checkpoint. A VAE inside a file has no path but that file's.
 std::string place_of(const config::Settings& settings, const ImageTokenizer& vae) {
@@ -42,6 +42,8 @@ std::string pack(const std::vector<Result>& results) {
       continue;
     }
     message.put(result.dropped_captions);
+    message.put(result.mark.stamp);
+    message.put(result.mark.checksum);
     message.put(result.encoded.key);
     message.put(result.encoded.image_ids);
     message.put(result.encoded.captions.size());
@@ -62,6 +64,7 @@ std::vector<Result> unpack(std::string_view bytes) {
       continue;
     }
     result.dropped_captions = message.take<int64_t>();
+    result.mark = {message.take<std::uint64_t>(), message.take<std::uint64_t>()};
     result.encoded = {message.take<std::string>(), message.take<std::vector<int32_t>>()};
     for (auto count = message.take<std::size_t>(); count > 0; --count)
       result.encoded.captions.push_back({message.take<std::string>(), message.take<std::vector<int32_t>>()});
@@ -89,6 +92,7 @@ Encoder::Encoder(const Context& context, const config::Settings& settings)
               .vae_path = place_of(settings, *vae_),
               .crops = options_.crops},
       recipe_(describe(context)) {
+  options_.marks = true;
   format_.recipe = io::fingerprint(recipe_);
 }
 
@@ -119,7 +123,7 @@ std::vector<data::Sample> Encoder::load(int64_t first, int64_t count) const {
 }
 
 Result Encoder::with_captions(data::Sample& sample, int64_t index) const {
-  Result result{.bad = sample.bad, .encoded = {.key = sample.key}};
+  Result result{.bad = sample.bad, .encoded = {.key = sample.key}, .mark = sample.mark};
   for (std::string& text : sample.captions) {
     std::vector<int32_t> ids = tokenizer_->encode(text);
     if (truncate_ || std::ssize(ids) <= format_.text_length) {
@@ -157,6 +161,11 @@ std::vector<Result> Encoder::encode(std::vector<data::Sample> samples, int64_t f
     next += std::ssize(result.encoded.image_ids);
   }
   return results;
+}
+
+bool Encoder::is_out_of_date(const Result& result, int64_t index) const {
+  if (!result.bad) return data::was_replaced(*source_, index, result.mark);
+  return result.bad->unreadable && !load_sample(*source_, index, options_).bad;
 }
 
 }  // namespace dalle::tasks::encoding

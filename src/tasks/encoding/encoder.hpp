@@ -21,6 +21,7 @@ struct Result {
   io::EncodedSample encoded;
   /// Too long, and not to be cut.
   int64_t dropped_captions = 0;
+  data::PictureMark mark;
 };
 
 /// A batch's results, as they travel to rank 0 and lie in the journal.
@@ -44,6 +45,10 @@ class Encoder {
   /// Safe on any thread.
   std::vector<data::Sample> load(int64_t first, int64_t count) const;
   std::vector<Result> encode(std::vector<data::Sample> samples, int64_t first) const;
+
+  /// Whether the picture of an earlier job's result has since been replaced or repaired. Safe on any thread.
+  bool is_out_of_date(const Result& result, int64_t index) const;
+  int threads() const { return options_.threads; }
 
  private:
   Result with_captions(data::Sample& sample, int64_t index) const;
