@@ -6,6 +6,7 @@
 #include <set>
 #include <sstream>
 
+#include "io/hdf5.hpp"
 #include "io/job_lock.hpp"
 #include "io/journal.hpp"
 #include "io/picture_file.hpp"
@@ -180,6 +181,16 @@ TEST_F(Encode, RefusesWhatCannotWorkAndSaysWhereThePublishedFilesAre) {
   EXPECT_EQ(io::TokenFile(folder_ / "new/encoded.h5").format().grid_rows, 16 / 4);
   const io::JobLock other_job(folder_ / "new/encoded.h5.lock", "encoded.h5");
   EXPECT_TRUE(mentions(refusal({"vae.pretrained=taming"}), {"another job"}));
+}
+
+TEST_F(Encode, LeavesATokenFileOfANewerFormatAlone) {
+  write_pictures(3);
+  io::hdf5::File newer = io::hdf5::File::create(folder_ / "encoded.h5");
+  newer.add_attribute("format_version", io::kTokenFormatVersion + 1);
+  newer.close();
+  const std::string said = refusal(with("encoder.pkl"));
+  EXPECT_TRUE(mentions(said, {"encoded.h5 has format_version", "use a newer dalle_hpc"}));
+  EXPECT_EQ(occurrences(said, "not a token file"), 0);
 }
 
 TEST_F(Encode, APublishedVaeTravelsWithTheModel) {

@@ -16,6 +16,8 @@ std::string earlier_recipe(const fs::path& path) {
   if (!fs::exists(path, ignored)) return "";
   try {
     return io::TokenFile(path).format().recipe;
+  } catch (const NewerFormatError&) {
+    throw;
   } catch (const InputError& error) {
     throw InputError("output: " + path.string() + " would be lost, and is not a token file (" + error.what() +
                      ")");
