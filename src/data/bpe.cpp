@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "data/bpe_merges.hpp"
 #include "data/caption.hpp"
+#include "data/text/merge_table.hpp"
 
 namespace dalle::data {
 namespace bpe {
@@ -45,13 +46,7 @@ class Tokenizer final : public TextTokenizer {
 
   std::string decode(std::span<const std::int32_t> ids) const override {
     std::string bytes;
-    for (const std::int32_t id : ids) {
-      if (id != 0 && !is_token(id)) {
-        throw InputError("text id " + std::to_string(id) + " is outside the vocabulary of " +
-                         std::to_string(vocabulary_size()));
-      }
-      bytes += tokens_[id];
-    }
+    for (const std::int32_t id : text::ids_to_decode(ids, vocabulary_size())) bytes += tokens_[id];
     return to_utf8(std::string_view(bytes).substr(bytes.starts_with(' ') ? 1 : 0));
   }
 

@@ -3,41 +3,31 @@
 #include <utf8proc.h>
 
 #include <algorithm>
-#include <cstdlib>
 #include <iterator>
-#include <memory>
 
 #include "base/error.hpp"
+#include "data/text/tables.hpp"
+#include "data/text/unicode.hpp"
 #include "io/picture_file.hpp"
 
 namespace dalle::data {
 namespace {
 
 using namespace std::string_view_literals;
+using text::append;
 using Code = utf8proc_int32_t;
 
-constexpr Code kReplacement = 0xFFFD;
-
-/// Bytes 0x80 to 0x9F; the rest of the code page equals Unicode.
-constexpr std::u16string_view kWindows1252 = u"€\x81‚ƒ„…†‡ˆ‰Š‹Œ\x8DŽ\x8F\x90‘’“”•–—˜™š›œ\x9DžŸ";
-static_assert(kWindows1252.size() == 32);
-
-/// Unicode's bound for real text. Sorting a longer run of accents would take quadratic time.
+/// Unicode's bound on a run of accents in real text.
 constexpr int kMaxCombiningMarks = 30;
 
 bool is_ascii(unsigned char byte) { return byte < 0x80; }
-
-void append_utf8(std::string& text, Code code) {
-  utf8proc_uint8_t bytes[4];
-  text.append(reinterpret_cast<const char*>(bytes), utf8proc_encode_char(code, bytes));
-}
 
 /// Removes one character from the front of `bytes`.
 Code take_character(std::string_view& bytes) {
   Code code = 0;
   const auto* data = reinterpret_cast<const utf8proc_uint8_t*>(bytes.data());
   const utf8proc_ssize_t length = utf8proc_iterate(data, bytes.size(), &code);
-  if (length < 1) code = data[0] < 0xA0 ? kWindows1252[data[0] - 0x80] : data[0];
+  if (length < 1) code = text::from_windows_1252(data[0]);
   bytes.remove_prefix(std::max<utf8proc_ssize_t>(length, 1));
   return code;
 }
@@ -58,19 +48,13 @@ std::string wide_to_utf8(std::string_view bytes, std::size_t unit_bytes, bool bi
       code = 0x10000 + ((code - 0xD800) << 10) + low;
       offset += unit_bytes;
     }
-    append_utf8(text, utf8proc_codepoint_valid(code) ? code : kReplacement);
+    append(text, utf8proc_codepoint_valid(code) ? code : text::kReplacement);
   }
   return text;
 }
 
 std::string_view without_nul_padding(std::string_view bytes) {
   return bytes.substr(0, bytes.find_last_not_of('\0') + 1);
-}
-
-bool is_space(Code code) {
-  const utf8proc_category_t category = utf8proc_category(code);
-  return (code >= '\t' && code <= '\r') || code == 0x85 || category == UTF8PROC_CATEGORY_ZS ||
-         category == UTF8PROC_CATEGORY_ZL || category == UTF8PROC_CATEGORY_ZP;
 }
 
 /// The two joiners stay: they spell Persian and Indic words, and emoji.
@@ -89,17 +73,6 @@ void skip_terminal_code(std::string_view& bytes) {
 /// Both small sigmas become one, as the capital does not tell them apart.
 Code lower_case(Code code) { return code == U'ς' ? U'σ' : utf8proc_tolower(code); }
 
-std::string composed(std::string text) {
-  if (std::all_of(text.begin(), text.end(), is_ascii)) return text;
-  utf8proc_uint8_t* result = nullptr;
-  const utf8proc_ssize_t length =
-      utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), text.size(), &result,
-                   static_cast<utf8proc_option_t>(UTF8PROC_STABLE | UTF8PROC_COMPOSE));
-  if (length < 0) throw Error(std::string("cannot normalise a caption: ") + utf8proc_errmsg(length));
-  const std::unique_ptr<void, void (*)(void*)> owner(result, std::free);
-  return std::string(reinterpret_cast<const char*>(result), length);
-}
-
 enum class LetterCase { kKeep, kLower };
 
 std::string tidy(std::string_view bytes, LetterCase letter_case) {
@@ -107,7 +80,7 @@ std::string tidy(std::string_view bytes, LetterCase letter_case) {
   int marks = 0;
   while (!bytes.empty()) {
     const Code code = take_character(bytes);
-    if (is_space(code)) {
+    if (text::is_space(code)) {
       if (!text.empty() && text.back() != ' ') text += ' ';
       marks = 0;
     } else if (code == '\x1B') {
@@ -118,12 +91,12 @@ std::string tidy(std::string_view bytes, LetterCase letter_case) {
       for (int i = 0; i < count; ++i) {
         marks = utf8proc_get_property(parts[i])->combining_class == 0 ? 0 : marks + 1;
         if (marks > kMaxCombiningMarks) continue;
-        append_utf8(text, letter_case == LetterCase::kLower ? lower_case(parts[i]) : parts[i]);
+        append(text, letter_case == LetterCase::kLower ? lower_case(parts[i]) : parts[i]);
       }
     }
   }
   if (text.ends_with(' ')) text.pop_back();
-  return composed(std::move(text));
+  return text::normalized(text, text::Form::kNfc);
 }
 
 }  // namespace
@@ -152,7 +125,7 @@ std::string to_utf8(std::string_view bytes, TextEncoding encoding) {
     const std::size_t ascii = std::find_if_not(bytes.begin(), bytes.end(), is_ascii) - bytes.begin();
     text += bytes.substr(0, ascii);
     bytes.remove_prefix(ascii);
-    if (!bytes.empty()) append_utf8(text, take_character(bytes));
+    if (!bytes.empty()) append(text, take_character(bytes));
   }
   return text;
 }

@@ -39,9 +39,8 @@ class ClipTokenizer final : public TextTokenizer {
     }
     if (file_.find(kWordEnd) == std::string::npos) {
       throw InputError(
-          "no merge ends a word with </w>, so this is not OpenAI CLIP's merges file; for another BPE, such "
-          "as "
-          "GPT-2's, name its tokenizer.json");
+          "no merge ends a word with </w>, so this is not OpenAI CLIP's merges file; "
+          "for another BPE, such as GPT-2's, name its tokenizer.json");
     }
     markers_ = {add_token(std::string(kStartMarker)), add_token(std::string(kEndMarker))};
   }

@@ -1,6 +1,8 @@
 #include "data/text/reference_install.hpp"
 
 #include <cstdlib>
+#include <filesystem>
+#include <optional>
 #include <set>
 #include <vector>
 
@@ -41,8 +43,6 @@ std::set<fs::path> python_libraries(const fs::path& prefix) {
   return found;
 }
 
-}  // namespace
-
 std::optional<fs::path> find_installed_merges() {
   std::error_code ignored;
   for (const fs::path& prefix : python_prefixes()) {
@@ -55,6 +55,8 @@ std::optional<fs::path> find_installed_merges() {
   }
   return std::nullopt;
 }
+
+}  // namespace
 
 std::string where_the_merges_lie() {
   if (const auto file = find_installed_merges())

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-/// The tokenizers that other programs define. Text is valid UTF-8, unless it is called bytes.
+/// What captions and tokenizers need of Unicode. Text is valid UTF-8, unless it is called bytes.
 namespace dalle::data::text {
 
 constexpr char32_t kReplacement = 0xFFFD;
