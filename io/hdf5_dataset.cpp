@@ -203,8 +203,7 @@ Handle File::create_dataset(const std::string& name, std::int64_t type, std::int
     place.own(H5Gcreate2(handle_, group.c_str(), H5P_DEFAULT, group_properties, H5P_DEFAULT));
   }
   place.check(H5Pset_obj_track_times(properties, false));
-  // With no chunks held back, closing cannot fail on a full disk, after which HDF5 would use the freed
-  // dataset.
+  // HDF5 uses a dataset after freeing it if its closing fails, as on a full disk. So no chunk is held back.
   const Handle access = place.own(H5Pcreate(H5P_DATASET_ACCESS));
   place.check(H5Pset_chunk_cache(access, 0, 0, 0.0));
   return place.own(H5Dcreate2(handle_, name.c_str(), type, space, H5P_DEFAULT, properties, access));

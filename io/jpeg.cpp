@@ -11,8 +11,7 @@
 #include "base/error.hpp"
 #include "io/picture_codecs.hpp"
 
-// We leave a failed libjpeg call by longjmp, so the function that calls setjmp owns nothing with a
-// destructor.
+// A failed libjpeg call is left by longjmp, so the function that calls setjmp owns nothing with a destructor.
 namespace dalle::io {
 namespace {
 

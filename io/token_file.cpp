@@ -186,8 +186,7 @@ struct TokenFile::State {
     return values;
   }
 
-  /// Names and captions are only ever shown, so a dataset of the user's that is laid out otherwise is
-  /// ignored.
+  /// Names and captions are only ever shown, so a user's dataset of another layout is ignored.
   std::string label(const char* name, std::int64_t row, const IdTable& labelled) const {
     if (!file.has(name)) return {};
     const hdf5::Dataset dataset = file.dataset(name);

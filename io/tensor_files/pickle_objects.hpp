@@ -25,8 +25,8 @@ class PickleObjects {
 
   struct Object {
     Kind kind = Kind::none;
-    std::optional<PythonValue>
-        value;  ///< Of a scalar or tensor, and of any other object once it is finished.
+    /// Of a scalar or tensor, and of any other object once it is finished.
+    std::optional<PythonValue> value;
     std::string class_name;
     std::vector<Object*> items;
     std::vector<Object*> entries;  ///< Keys and values in turn.

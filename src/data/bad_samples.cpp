@@ -13,8 +13,7 @@ namespace {
 /// The chance, at each look, that data within the limit is taken to be past it.
 constexpr double kChanceOfFalseAlarm = 1e-12;
 
-/// Chernoff's bound on the chance that `drawn` samples show a share of `seen`, if the true one is only
-/// `share`.
+/// Chernoff's bound on the chance that `drawn` samples show a share of `seen` when the true one is `share`.
 double chance_of_seeing(double seen, double share, std::int64_t drawn) {
   const auto term = [](double a, double b) { return a > 0 ? a * std::log(a / b) : 0; };
   return std::exp(-static_cast<double>(drawn) * (term(seen, share) + term(1 - seen, 1 - share)));

@@ -46,8 +46,7 @@ BlockOrder::BlockOrder(std::int64_t samples, std::uint64_t seed, Locality locali
       lanes_(std::min(locality.batch_size, locality.max_lanes)),
       window_samples_(ceil_div(locality.mixed_blocks, lanes_) * locality.block_samples) {}
 
-// An epoch is a table with a batch in each row. A lane owns neighbouring columns, and as many samples as they
-// have cells.
+// An epoch is a table with a batch in each row. A lane owns neighbouring columns, and a sample for each cell.
 BlockOrder::Turn BlockOrder::deal(std::int64_t index) const {
   const std::int64_t width = locality_.batch_size;
   const auto cells_before = [&](std::int64_t column) {

@@ -84,8 +84,7 @@ int64_t axis_of(const DalleStateDict& weights, const std::string& name, std::siz
                    std::to_string(axes) + " axes");
 }
 
-/// Releases before November 2021 saved the table with one more axis, and without its last row, which no input
-/// reaches.
+/// Before November 2021 the table had one more axis, and lacked its last row, which no input reaches.
 void update_rotary_table(DalleStateDict& weights) {
   const io::TensorView table = weights.at(kRotaryTable);
   if (table.shape().size() != 4 || table.elements() == 0) return;

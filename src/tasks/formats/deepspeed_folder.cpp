@@ -45,8 +45,7 @@ fs::path newest_step(const fs::path& folder) {
   return highest.empty() ? fs::path() : folder / highest;
 }
 
-/// zero_to_fp32.py once wrote the file that it was given, and now makes a folder of that name, with one file
-/// or several.
+/// An old zero_to_fp32.py writes the file that it is given, and a new one a folder of files under that name.
 std::vector<fs::path> converted_files(const fs::path& folder) {
   std::vector<fs::path> files;
   for (const fs::path& place : {folder, folder / "pytorch_model.bin"}) {
