@@ -94,6 +94,15 @@ TEST_F(Sources, TheSamePairsReadAlikeInEveryForm) {
       expected);
 }
 
+TEST_F(Sources, FingerprintsNeverChangeBecauseCheckpointsRecordThem) {
+  const auto fingerprint = [&](const fs::path& path) { return open_picture_source({path})->fingerprint(); };
+  EXPECT_EQ(fingerprint(folder.path()), "40b81528df10f4a3");
+  EXPECT_EQ(fingerprint(folder.write("0.tar", tar_file({{"a.png", "A"}, {"a.txt", "one"}}, false))),
+            "0d06fb4906449179");
+  folder.write("t.csv", "path,text\na.v2.png,one\na.v2.png,two\n");
+  EXPECT_EQ(open_picture_source({folder / "t.csv", Captions::kRequired})->fingerprint(), "4f32558f003a0fa1");
+}
+
 TEST_F(Sources, CocoIsJoinedByIdAndFindsItsPictures) {
   folder.write("val2017/x.jpg", "X");
   folder.write("val2017/y.jpg", "Y");

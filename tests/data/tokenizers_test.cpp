@@ -129,6 +129,15 @@ TEST_P(EachKind, ADamagedFileIsRefusedByNameOrStillWorks) {
   EXPECT_GT(refusals, 50);
 }
 
+TEST(Tokenizers, FingerprintsNeverChangeBecauseFilesRecordThem) {
+  EXPECT_EQ(load_tokenizer(fixture("merges.txt"))->fingerprint(), "af191600c71d52d9");
+  EXPECT_EQ(load_tokenizer(fixture("yttm.model"))->fingerprint(), "4538b3d76079a836");
+  EXPECT_EQ(load_tokenizer(fixture("roberta.json"))->fingerprint(), "db133665ca11f748");
+  const std::string learnt = "dalle_hpc byte-level BPE\nversion 1\nmerges 2\n33 98\n257 99\nend\n";
+  EXPECT_EQ(load_tokenizer(learnt)->serialize(), learnt);
+  EXPECT_EQ(load_tokenizer(learnt)->encode("ab"), Ids{258});
+}
+
 TEST(ClipMerges, IdZeroIsATokenExceptAtTheEndOfARow) {
   const auto tokenizer = load_tokenizer(fixture("merges.txt"));
   EXPECT_EQ(tokenizer->encode("!("), (Ids{0, 263}));
