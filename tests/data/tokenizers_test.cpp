@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/random.hpp"
+#include "data/text/pattern.hpp"
 #include "data/text/reference_install.hpp"
 #include "data/text/unicode.hpp"
 #include "data/text_tokenizer.hpp"
@@ -201,6 +202,21 @@ TEST(TokenizerJson, WhatIsNotSupportedIsRefusedByName) {
   EXPECT_TRUE(refuses(R"({"decoder": {"type": "CTC"}})", "CTC"));
   EXPECT_TRUE(refuses(R"({"padding": {"strategy": {"Fixed": 9}, "pad_id": 1}})", "padding.pad_id"));
   EXPECT_TRUE(refused("{\"a\":" + repeated("[", 100'000) + repeated("]", 100'000) + "}", {"nests"}));
+}
+
+TEST(TokenizerJson, PatternsMatchAsInHuggingFacesLibraryOrAreRefused) {
+  const auto marked = [](const char* pattern, std::string_view text) {
+    return text::Pattern(pattern).replace(text, [](std::string_view) { return std::string("|"); });
+  };
+  EXPECT_EQ(marked(R"(\w+)", "m² ⁴"), "| ⁴");
+  EXPECT_EQ(marked(R"([\w]+)", "m² ⁴"), "|² ⁴");
+  EXPECT_EQ(marked(R"(\W)", "m² ⁴"), "m²||");
+  EXPECT_EQ(marked(R"(\b)", "e\u0301 a"), "|e\u0301| |a|");
+  EXPECT_EQ(marked(R"(\B)", "e\u0301 a"), "e|\u0301 a");
+  EXPECT_EQ(marked(R"([^\S\n])", "\u180E \n"), "\u180E|\n");
+  EXPECT_EQ(marked(R"(\x{61}+\p{N}{1,3})", "aa2021"), "|1");
+  for (const char* pattern : {R"([\W_])", R"(\p{N}{1,3}+)", "a{2}?", "a{,2}", "(?im).", R"(\h)"})
+    EXPECT_TRUE(throws([&] { marked(pattern, "a"); }, {pattern, "is not supported"}));
 }
 
 TEST(Tokenizers, NeighbouringFilesAndBrokenDownloadsAreExplained) {

@@ -22,25 +22,39 @@ std::string reason_for(int error) {
 }
 
 std::string escape_for_pcre(char letter, bool in_class) {
-  if (letter == 's' || letter == 'w') {
-    const std::string members(letter == 's' ? kSpaces : kWordCharacters);
-    return in_class ? members : '[' + members + ']';
+  if (in_class) {
+    // PCRE2 takes the Mongolian vowel separator for a space.
+    if (letter == 'S') return R"(\S\x{180E})";
+    if (letter == 's' || letter == 'w') return std::string(letter == 's' ? kSpaces : kWordCharacters);
+    return {'\\', letter};
   }
-  if (!in_class && (letter == 'S' || letter == 'W'))
-    return "[^" + std::string(letter == 'S' ? kSpaces : kWordCharacters) + ']';
+  // Outside a class, Oniguruma counts the raised digits and fractions of Latin-1 as parts of words.
+  const std::string word = std::string(kWordCharacters) + "²³¹¼½¾";
+  if (letter == 's' || letter == 'S') return (letter == 's' ? "[" : "[^") + std::string(kSpaces) + ']';
+  if (letter == 'w' || letter == 'W') return (letter == 'w' ? "[" : "[^") + word + ']';
+  if (letter == 'b') return "(?(?<=[" + word + "])(?![" + word + "])|(?=[" + word + "]))";
+  if (letter == 'B') return "(?!" + escape_for_pcre('b', false) + ')';
   return {'\\', letter};
 }
 
-/// Refuses what the two dialects would both accept and read differently.
+/// Whether `rest` starts with something that the two dialects both accept and read differently.
+bool is_read_differently(std::string_view rest, bool in_class) {
+  static const Pattern inside(R"(\A(?:\\[hHW]|&&|\[))", Pattern::Over::kBytes);
+  static const Pattern outside(R"(\A(?:\\[hH]|\{,\d|\{[\d,]+\}\+|\{\d+\}\?|\(\?[a-z-]*m))",
+                               Pattern::Over::kBytes);
+  return (in_class ? inside : outside).occurs_in(rest);
+}
+
 std::string for_pcre(std::string_view expression) {
   std::string result;
   bool in_class = false;
   for (std::string_view rest = expression; !rest.empty(); rest.remove_prefix(1)) {
-    if (rest.starts_with("\\h") || rest.starts_with("\\H") ||
-        (in_class && (rest.starts_with("&&") || rest.starts_with('[')))) {
+    if (is_read_differently(rest, in_class))
       throw InputError("the pattern " + in_quotes(expression) + " is not supported at " + in_quotes(rest));
-    }
-    if (rest.starts_with('\\') && rest.size() > 1) {
+    if (rest.starts_with("\\x{")) {  // These braces hold no count.
+      result += rest.substr(0, 3);
+      rest.remove_prefix(2);
+    } else if (rest.starts_with('\\') && rest.size() > 1) {
       rest.remove_prefix(1);
       result += escape_for_pcre(rest.front(), in_class);
     } else {
