@@ -46,8 +46,7 @@ struct BlockRecord {
   std::uint64_t checksum;
 };
 
-/// The shard that `rank` writes to: its own up to kMaxShards ranks, and beyond that one shared with
-/// neighbours.
+/// The shard that `rank` writes to: its own up to kMaxShards ranks, and beyond that a shared one.
 int shard_of(int rank, int ranks);
 
 std::filesystem::path shard_path(const std::filesystem::path& folder, std::int64_t shard);

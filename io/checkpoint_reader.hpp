@@ -50,8 +50,7 @@ class CheckpointReader {
   /// Checks every block, and that HDF5's own readers will find it.
   void verify() const;
 
-  /// Of the names, shapes and values of the tensors whose names start with `prefix`, however they are
-  /// sharded.
+  /// Of the names, shapes and values of the tensors whose names start with `prefix`, in any sharding.
   std::string fingerprint(std::string_view prefix) const;
 
  private:

@@ -11,8 +11,7 @@
 
 namespace dalle::io {
 
-/// A new TensorBoard event file in a folder. Each call writes whole records and flushes them, or throws
-/// Error.
+/// A new TensorBoard event file in a folder. Each call writes and flushes whole records, or throws Error.
 class EventFile {
  public:
   /// Readers drop what earlier files in the folder hold from `first_step` on, so a step shows once.

@@ -4,7 +4,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <limits>
 #include <utility>
 
 #include "base/error.hpp"
@@ -82,10 +84,26 @@ std::string zero_padded(std::int64_t number, std::size_t digits) {
 }
 
 std::string read_file(const fs::path& path) {
+  std::error_code ignored;
+  if (fs::is_directory(path, ignored)) throw InputError(path.string() + " is a folder, not a file");
+  return read_small_file(path, std::numeric_limits<std::int64_t>::max());
+}
+
+std::string read_small_file(const fs::path& path, std::int64_t max_bytes) {
   const File file(path, File::Mode::kRead);
-  if (fs::is_directory(path)) throw InputError(path.string() + " is a folder, not a file");
-  std::string bytes(file.size(), '\0');
+  const std::int64_t size = file.size();
+  if (size > max_bytes) {
+    throw InputError(path.string() + " has " + std::to_string(size) + " bytes, more than the limit of " +
+                     std::to_string(max_bytes));
+  }
+  std::string bytes(size, '\0');
   file.read_at(0, std::as_writable_bytes(std::span(bytes)));
+  return bytes;
+}
+
+std::string read_up_to(const File& file, std::int64_t offset, std::int64_t count) {
+  std::string bytes(std::clamp<std::int64_t>(file.size() - offset, 0, count), '\0');
+  file.read_at(offset, std::as_writable_bytes(std::span(bytes)));
   return bytes;
 }
 

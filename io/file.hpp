@@ -41,6 +41,12 @@ std::string zero_padded(std::int64_t number, std::size_t digits);
 
 std::string read_file(const std::filesystem::path& path);
 
+/// A file of more than `max_bytes` is an InputError, and is not read.
+std::string read_small_file(const std::filesystem::path& path, std::int64_t max_bytes);
+
+/// Up to `count` bytes from `offset`: fewer where the file ends.
+std::string read_up_to(const File& file, std::int64_t offset, std::int64_t count);
+
 /// Forces a file's bytes, or a folder's entries, to disk.
 void sync_path(const std::filesystem::path& path);
 

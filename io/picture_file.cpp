@@ -107,18 +107,6 @@ Picture decode_picture(std::string_view bytes) {
   return decode_shrunk(bytes, std::numeric_limits<int>::max()).picture;
 }
 
-std::string read_small_file(const std::filesystem::path& path, std::int64_t max_bytes) {
-  const File file(path, File::Mode::kRead);
-  const std::int64_t size = file.size();
-  if (size > max_bytes) {
-    throw InputError(path.string() + " has " + std::to_string(size) + " bytes, more than the limit of " +
-                     std::to_string(max_bytes));
-  }
-  std::string bytes(size, '\0');
-  file.read_at(0, std::as_writable_bytes(std::span(bytes)));
-  return bytes;
-}
-
 Picture read_picture(const std::filesystem::path& path) {
   const std::string bytes = read_small_file(path, kMaxPictureFileBytes);
   try {

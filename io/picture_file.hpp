@@ -5,6 +5,7 @@
 #include <string>
 #include <string_view>
 
+#include "io/file.hpp"
 #include "io/picture_resize.hpp"
 
 namespace dalle::io {
@@ -23,9 +24,6 @@ Picture decode_picture(std::string_view bytes);
 
 /// The same, but a JPEG is shrunk by 2, 4 or 8 if that leaves `least_side` pixels on its short side.
 ShrunkPicture decode_shrunk(std::string_view bytes, int least_side);
-
-/// A picture's or a caption's bytes. A file of more than `max_bytes` is an InputError, and is not read.
-std::string read_small_file(const std::filesystem::path& path, std::int64_t max_bytes);
 
 /// Throws InputError with the path and the reason.
 Picture read_picture(const std::filesystem::path& path);

@@ -83,12 +83,6 @@ std::string_view compression_of(std::string_view head) {
   return {};
 }
 
-std::string read_up_to(const File& file, std::int64_t offset, std::int64_t count) {
-  std::string bytes(std::clamp<std::int64_t>(file.size() - offset, 0, count), '\0');
-  file.read_at(offset, std::as_writable_bytes(std::span(bytes)));
-  return bytes;
-}
-
 std::vector<TarMember> index_tar(const File& file) {
   const std::string path = file.path();
   if (const std::string_view packer = compression_of(read_up_to(file, 0, kBlockBytes)); !packer.empty()) {

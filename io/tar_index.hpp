@@ -22,7 +22,4 @@ std::vector<TarMember> index_tar(const File& file);
 /// "gzip" and the like, by a file's first bytes; empty for any other file.
 std::string_view compression_of(std::string_view head);
 
-/// Up to `count` bytes from `offset`: fewer where the file ends.
-std::string read_up_to(const File& file, std::int64_t offset, std::int64_t count);
-
 }  // namespace dalle::io

@@ -7,8 +7,7 @@
 
 namespace dalle::io {
 
-/// Reads a range of a file from front to back. Going past its end is an InputError, raised before anything
-/// is allocated.
+/// Reads a range of a file from front to back. Going past its end is an InputError, and allocates nothing.
 class ByteCursor {
  public:
   /// `what` names the range in that error, as in "its pickle".

@@ -32,7 +32,7 @@ void check_bad_share(std::int64_t unreadable, std::int64_t total, double max_bad
 bool surely_too_many_bad(std::int64_t unreadable, std::int64_t drawn, std::int64_t total,
                          double max_bad_share);
 
-/// NAME.skipped.tsv is this header and then `skipped_rows` of each rank's samples, in order.
+/// NAME.skipped.tsv is this header and then `skipped_rows` of the samples, in order.
 constexpr std::string_view kSkippedHeader = "key\treason\n";
 
 /// A line for each sample. Tabs, line ends and backslashes are escaped, and a field that a spreadsheet would

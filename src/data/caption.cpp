@@ -8,7 +8,7 @@
 #include "base/error.hpp"
 #include "data/text/tables.hpp"
 #include "data/text/unicode.hpp"
-#include "io/picture_file.hpp"
+#include "io/file.hpp"
 
 namespace dalle::data {
 namespace {

@@ -20,8 +20,7 @@ std::string_view stem_of(std::string_view path);
 std::string lower_suffix_of(std::string_view path);
 
 bool has_picture_suffix(std::string_view path);
-/// False for captions, and for the other files that are known to stand beside pictures. The rest are told by
-/// their content.
+/// False for captions and the other files known to stand beside pictures. The rest are told by their content.
 bool may_be_picture(std::string_view path);
 /// Whether any part of the path starts with a dot or is kept by the system.
 bool is_hidden(std::string_view path);

@@ -11,7 +11,6 @@
 #include "data/sources/survey.hpp"
 #include "io/picture_file.hpp"
 #include "io/run_folder.hpp"
-#include "io/tar_index.hpp"
 
 namespace dalle::data {
 namespace {

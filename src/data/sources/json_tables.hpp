@@ -8,8 +8,7 @@ namespace dalle::data {
 /// None is held in memory whole.
 void read_json_table(const std::filesystem::path& path, const SourceOptions& options, const RowSink& sink);
 
-/// The caption field of one JSON object, with a caption a line; empty without one. Throws InputError with the
-/// reason alone.
+/// One JSON object's captions, one a line; empty without any. Throws InputError with the reason alone.
 std::string json_captions(std::string_view text, const SourceOptions& options);
 
 }  // namespace dalle::data

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "io/tar_index.hpp"
 
 namespace dalle::data {
 

@@ -40,8 +40,8 @@ class MergeTable {
   std::int32_t count_ = 0;
 };
 
-/// `ids` without the zeros at its end; an earlier 0 may be a real token. Throws InputError for an id outside
-/// the vocabulary.
+/// `ids` without the zeros at its end; an earlier 0 may be a real token.
+/// Throws InputError for an id outside the vocabulary.
 std::span<const std::int32_t> ids_to_decode(std::span<const std::int32_t> ids, std::int64_t vocabulary_size);
 
 /// Byte-level vocabularies write each byte as a visible character: itself, or else one from U+0100 up.

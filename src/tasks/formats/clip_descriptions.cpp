@@ -19,25 +19,24 @@ constexpr const char* kConfig = "config.json";
 constexpr const char* kPreprocessor = "preprocessor_config.json";
 constexpr const char* kProcessor = "processor_config.json";
 constexpr const char* kOpenClipConfig = "open_clip_config.json";
-constexpr std::uintmax_t kLargestFile = std::uintmax_t{1} << 26;
+constexpr int64_t kLargestFile = int64_t{64} << 20;
 /// PIL's numbers.
 constexpr int kBilinear = 2;
 constexpr int kBicubic = 3;
 /// Older files give this for the end id, and mean the vocabulary's last.
 constexpr int64_t kUnsetEndId = 2;
 
-std::optional<std::string> read_small_file(const fs::path& file) {
+std::optional<std::string> read_if_there(const fs::path& file) {
   std::error_code ignored;
   if (!fs::is_regular_file(file, ignored)) return std::nullopt;
-  if (fs::file_size(file, ignored) > kLargestFile) throw InputError(file.string() + " is larger than 64 MiB");
-  return io::read_file(file);
+  return io::read_small_file(file, kLargestFile);
 }
 
 /// Calls `use` with the file's content, if there is such a file.
 template <class Use>
 void with_json(const fs::path& file, const Use& use) {
   try {
-    if (const auto text = read_small_file(file)) use(Json::parse(*text));
+    if (const auto text = read_if_there(file)) use(Json::parse(*text));
   } catch (const Json::exception& error) {
     throw InputError(file.string() + ": " + config::excerpt(error.what()));
   }
@@ -189,7 +188,7 @@ void read_open_clip_description(const fs::path& folder, SettingValues& values) {
 std::optional<std::string> read_tokenizer_beside(const fs::path& folder, int64_t vocabulary) {
   for (const char* name :
        {"tokenizer.json", "merges.txt", "bpe_simple_vocab_16e6.txt", "bpe_simple_vocab_16e6.txt.gz"}) {
-    const auto text = read_small_file(folder / name);
+    const auto text = read_if_there(folder / name);
     if (!text) continue;
     const auto tokenizer = data::load_tokenizer(*text, (folder / name).string());
     if (tokenizer->vocabulary_size() <= vocabulary) return tokenizer->serialize();

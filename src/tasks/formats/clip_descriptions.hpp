@@ -6,12 +6,11 @@
 #include <string>
 
 #include "config/settings.hpp"
+#include "tasks/formats/importing.hpp"
 
 /// The small files that lie beside a CLIP's weights: Hugging Face's config.json and preprocessor_config.json,
 /// open_clip_config.json, and the tokenizer's.
 namespace dalle::tasks {
-
-using SettingValues = std::map<std::string, config::Value>;
 
 /// Whether the folder has a config.json that describes a CLIP, or an open_clip_config.json.
 bool describes_clip(const std::filesystem::path& folder);

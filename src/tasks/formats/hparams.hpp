@@ -1,15 +1,14 @@
 #pragma once
 
-#include <map>
 #include <string>
+#include <vector>
 
 #include "config/settings.hpp"
 #include "io/tensor_files/python_value.hpp"
+#include "tasks/formats/importing.hpp"
 
 /// Between our settings and the arguments of DALLE-pytorch's constructors, which its files call hparams.
 namespace dalle::tasks {
-
-using SettingValues = std::map<std::string, config::Value>;
 
 struct ImportedHparams {
   SettingValues values;  ///< None and absent arguments give no value.

@@ -7,7 +7,7 @@
 
 namespace dalle::tasks {
 
-io::Attributes model_attributes(config::Task task, const std::map<std::string, config::Value>& values) {
+io::Attributes model_attributes(config::Task task, const SettingValues& values) {
   auto settings = config::Settings::from_toml("task = \"" + std::string(task_name(task)) + "\"\n");
   for (const auto& [key, value] : values) settings.set(key, value);
   return {

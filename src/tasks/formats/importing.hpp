@@ -19,6 +19,8 @@ namespace stored {
 constexpr const char* kOptimizerRate = "optimizer_learning_rate";
 }  // namespace stored
 
+using SettingValues = std::map<std::string, config::Value>;
+
 /// What the user named as a model.
 struct ModelSource {
   std::filesystem::path path;
@@ -28,7 +30,7 @@ struct ModelSource {
 
 /// The attributes `config`, `kind` and `step` of a model that `task` would have trained with these keys.
 /// Each value is checked like a user's.
-io::Attributes model_attributes(config::Task task, const std::map<std::string, config::Value>& values);
+io::Attributes model_attributes(config::Task task, const SettingValues& values);
 
 /// The settings in such attributes.
 config::Settings recorded_settings(const io::Attributes& attributes, const std::string& name);
