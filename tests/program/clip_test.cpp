@@ -209,6 +209,22 @@ TEST_F(Clip, LearnsAndIsMeasuredAlikeOnAnyRanks) {
   EXPECT_EQ(evaluate(2, kZeroShot + Words{"data.source=sorted"}).at("zero_shot_accuracy"), 0.75);
 }
 
+TEST_F(Clip, IsMeasuredOnItsOwnSourceAsTheUserSaysToReadIt) {
+  std::string table = "file,caption\n";
+  for (int number = 0; number < kPictures; ++number) {
+    const std::string file = std::to_string(number % 3) + "/" + std::to_string(number) + ".png";
+    table += file + ",dark\n";
+    table += file + ",bright\n";
+  }
+  folder_.write("table.csv", table);
+  succeed(0, "clip.toml", {"data.source=table.csv", "data.image_root=pictures", "train.steps=1"});
+  const json both = evaluate(0, {});
+  EXPECT_EQ(both.at("captions"), 2);
+  EXPECT_EQ(evaluate(0, {"data.max_captions=1"}).at("captions"), 1);
+  fs::rename(folder_ / "pictures", folder_ / "moved");
+  EXPECT_EQ(evaluate(0, {"data.image_root=moved"}), both);
+}
+
 TEST_F(Clip, ScoresADalleWhoseFiguresAreThoseOfItsTraining) {
   succeed(0, "clip.toml", kLearns);
   succeed(0, "vae.toml");
@@ -230,6 +246,8 @@ TEST_F(Clip, ScoresADalleWhoseFiguresAreThoseOfItsTraining) {
   EXPECT_NEAR(shared.at("clip_score"), alone.at("clip_score"), 1e-3);
   EXPECT_NE(alone.at("clip_score"), 0);
   expect_refusal("evaluate.toml", {"evaluate.model=run", "data.tokens=tokens.h5"}, "another grid");
+  EXPECT_TRUE(mentions(succeed(0, "evaluate.toml", {"evaluate.model=run", "data.source=pictures"}),
+                       {"data.source has no effect"}));
 }
 
 }  // namespace

@@ -73,6 +73,7 @@ class DalleTest {
     sharded_ = placement.stage != 0;
     engine_ = std::make_unique<zero::Engine>(context_.world, context_.device(), context_.collectives(),
                                              parameters, placement);
+    for (const std::string& notice : engine_->notices()) context_.console.notice(notice);
     zero::load_state(*engine_, evaluation.model.checkpoint, zero::Load::weights);
   }
 

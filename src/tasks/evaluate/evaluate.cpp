@@ -26,15 +26,23 @@ StoredModel open_measured(const Context& context, const config::Settings& settin
 }
 
 void note_unused_keys(const Evaluation& evaluation) {
-  const auto only_for = [&](config::Task task, std::initializer_list<std::string> keys) {
-    for (const std::string& key : keys) {
-      if (evaluation.settings.given(key) && evaluation.model.settings.task() != task)
-        evaluation.context.console.notice(key + " has no effect: " + evaluation.model.name() +
-                                          " is not a model from " + std::string(task_name(task)));
-    }
-  };
-  only_for(config::Task::train_clip, {"evaluate.classes", "evaluate.classes_file", "evaluate.templates"});
-  only_for(config::Task::train_dalle, {"evaluate.clip", "evaluate.num_images", "data.tokens"});
+  using enum config::Task;
+  const config::Task task = evaluation.model.settings.task();
+  std::vector<std::string> unused;
+  if (task != train_clip)
+    unused.insert(unused.end(), {"evaluate.classes", "evaluate.classes_file", "evaluate.templates"});
+  if (task != train_dalle)
+    unused.insert(unused.end(), {"evaluate.clip", "evaluate.num_images", "data.tokens"});
+  if (task == train_vae) unused.insert(unused.end(), {"evaluate.batch_size", "evaluate.precision"});
+  if (task == train_dalle) {
+    unused.emplace_back("data.source");
+    unused.insert(unused.end(), kSourceKeys.begin(), kSourceKeys.end());
+  }
+  for (const std::string& key : unused) {
+    if (evaluation.settings.given(key))
+      evaluation.context.console.notice(key + " has no effect: " + evaluation.model.name() +
+                                        " is a model from " + std::string(task_name(task)));
+  }
 }
 
 void print_table(Console& console, const std::vector<Metric>& figures) {

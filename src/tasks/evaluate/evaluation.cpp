@@ -11,11 +11,17 @@ constexpr const char* kHeldOut = "data.validation_samples";
 
 }  // namespace
 
-const config::Settings& Evaluation::data_settings(const std::string& key) const {
+config::Settings Evaluation::data_settings(const std::string& key) const {
   if (settings.has(key)) return settings;
-  if (model.settings.has(key) && model.settings.integer(kHeldOut) > 0) return model.settings;
-  throw InputError("evaluate needs " + key + " for " + model.name() +
-                   ", since the model names no held-out samples of its own");
+  if (!model.settings.has(key) || model.settings.integer(kHeldOut) == 0) {
+    throw InputError("evaluate needs " + key + " for " + model.name() +
+                     ", since the model names no held-out samples of its own");
+  }
+  config::Settings recorded = model.settings;
+  for (const char* option : kSourceKeys) {
+    if (settings.given(option)) recorded.set(option, settings.value(option));
+  }
+  return recorded;
 }
 
 int64_t Evaluation::held_out(const std::string& data_fingerprint) const {

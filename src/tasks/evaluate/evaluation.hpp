@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <string>
 #include <vector>
@@ -11,14 +12,18 @@
 /// What the three kinds of evaluation share. Every function here is collective.
 namespace dalle::tasks {
 
+/// How to read the source in data.source.
+inline constexpr std::array kSourceKeys{"data.wds",        "data.image_column", "data.caption_column",
+                                        "data.image_root", "data.delimiter",    "data.max_captions"};
+
 struct Evaluation {
   const Context& context;
   const config::Settings& settings;
   const StoredModel& model;
 
   /// The settings that name the data in `key`: the user's, or else those that the model was trained with, if
-  /// they held samples out.
-  const config::Settings& data_settings(const std::string& key) const;
+  /// they held samples out. What the user says of how to read a source counts in either case.
+  config::Settings data_settings(const std::string& key) const;
   /// How many of the data's samples are held out, or 0 to use them all. Warns if those are training samples.
   int64_t held_out(const std::string& data_fingerprint) const;
   /// At most evaluate.samples indices below `available`, evenly spread.
