@@ -133,6 +133,14 @@ TEST_F(Offload, PlanFindsSettingsForThePapersModelWithoutItsTokens) {
                        {"absent.h5", "model.num_image_tokens"}));
 }
 
+TEST_F(Offload, PlanSuggestsNothingThatSendsMoreThanWhatFits) {
+  const std::string input = INPUTS "/dalle_12b.toml";
+  const Words node{"--ranks", "8", "--gpu-memory", "80GB"};
+  const nlohmann::json own = plan(input, node);
+  ASSERT_TRUE(own.at("fits"));
+  EXPECT_EQ(plan(input, node, own.at("suggestion").at("overrides")).at("traffic"), own.at("traffic"));
+}
+
 TEST_F(Offload, PlanEstimatesWhatGroupsSaveOnASlowNetwork) {
   const Words job{"--ranks", "16", "--ranks-per-node", "4", "--gpu-memory", "80GB", "--matrix-tflops", "1"};
   const Words sharded = kWide + Words{"zero.stage=3", "train.batch_size=64", "train.micro_batch_size=1"};

@@ -25,11 +25,20 @@ constexpr std::array kOffloads{std::pair{Tier::device, Tier::device}, std::pair{
 /// The smallest micro-batch that needs no more passes than one of `size`.
 int64_t evened(int64_t samples, int64_t size) { return ceil_div(samples, ceil_div(samples, size)); }
 
+/// Stage 2 reduces after every micro-batch too, so stage 3 sends less where it has room for much larger ones.
+Fit or_stage_3(Fit fit, const Workload& workload, const TierBytes& limits) {
+  if (fit.setup.layout.stage != 2 || fit.setup.passes() == 1) return fit;
+  RunSetup setup = fit.setup;
+  setup.layout.stage = 3;
+  const std::optional<Fit> sharded = fit_micro_batch(workload, setup, limits);
+  return sharded && sharded->footprint.traffic.bytes_sent < fit.footprint.traffic.bytes_sent ? *sharded : fit;
+}
+
 /// The lowest stage that fits in the setup's groups, or else over all ranks.
 std::optional<Fit> least_sharded_fit(const Workload& workload, RunSetup setup, const TierBytes& limits) {
   zero::Layout& layout = setup.layout;
   for (layout.stage = layout.offload.weights == Tier::device ? 1 : 3; layout.stage <= 3; ++layout.stage) {
-    if (auto fit = fit_micro_batch(workload, setup, limits)) return fit;
+    if (const auto fit = fit_micro_batch(workload, setup, limits)) return or_stage_3(*fit, workload, limits);
   }
   if (layout.replicas().size == 1) return std::nullopt;
   layout.shard_ranks = layout.ranks;

@@ -73,7 +73,7 @@ class Planner {
     if (rates_) report_.estimate = estimate_step(footprint_.phases, setup, report_.ranks_per_node, *rates_);
     report_.shortfall = shortfall(footprint_, limits_, setup.on_gpu);
     report_.checkpoint_bytes = snapshot_bytes(*workload.parameters, 1) + model_.vae_bytes();
-    if (const auto least = least_intrusive_fit(workload, setup, limits_)) report_.suggestion = least->setup;
+    report_.suggestion = suggestion();
     add_training();
     add_previews();
     add_snapshot();
@@ -95,6 +95,18 @@ class Planner {
         {host::free_memory_bytes() / ranks, host::free_job_bytes(ranks), host::free_address_bytes()});
     report_.machine = "CPUs and this machine's memory (plan for GPUs with --gpu-memory)";
     return free;
+  }
+
+  /// Settings that fit are not given up for ones that send more, except to offload less.
+  std::optional<RunSetup> suggestion() const {
+    const RunSetup& own = report_.setup;
+    const std::optional<Fit> least = least_intrusive_fit(model_.workload, own, limits_);
+    if (!least) return std::nullopt;
+    const zero::Offload& offload = least->setup.layout.offload;
+    const bool offloads_alike =
+        offload.optimizer == own.layout.offload.optimizer && offload.weights == own.layout.offload.weights;
+    const bool sends_more = least->footprint.traffic.bytes_sent > footprint_.traffic.bytes_sent;
+    return !report_.shortfall && offloads_alike && sends_more ? own : least->setup;
   }
 
   void add(const std::string& kind, TierBytes bytes) { report_.kinds.push_back({kind, bytes}); }
