@@ -100,6 +100,7 @@ TEST_F(Resume, CountsEpochsAndNeedsLeaveToChangeTheBatch) {
   succeed(0, "epochs.toml", change + Words{"train.allow_changes=true"});
   EXPECT_EQ(metrics("run").size(), 6);
   EXPECT_EQ(metrics("run").back().at("epoch"), 2);
+  EXPECT_TRUE(mentions(file_bytes(folder_ / "run/input.toml"), {"micro_batch_size = 9"})) << "chosen anew";
 }
 
 TEST_F(Resume, PassesOverADamagedCheckpointButNeverStartsAfresh) {
@@ -171,6 +172,27 @@ TEST_F(Resume, InitFromTakesTheWeightsAndTheModelWithAFreshOptimizer) {
   EXPECT_EQ(metrics("tuned").size(), 2);
   EXPECT_TRUE(
       mentions(succeed(0, "tune.toml", {"train.init_from=other.pt"}), {"warning: other.pt is not read"}));
+}
+
+TEST_F(Resume, TellsOfAStretchedScheduleOnlyWhereThereIsOne) {
+  for (const auto& [setting, notices] :
+       {std::pair("optimizer.schedule=flat_cosine", 1), std::pair("optimizer.total_num_steps=9", 0)}) {
+    fs::remove_all(folder_ / "run");
+    succeed(0, "dalle.toml", {setting, "train.steps=1"});
+    EXPECT_EQ(occurrences(succeed(0, "dalle.toml", {setting, "train.steps=2"}), "now spans"), notices);
+  }
+}
+
+TEST_F(Resume, MovesBetweenAFixedAndADynamicLossScale) {
+  const Words dynamic{"train.precision=fp16", "train.initial_scale_power=40", "train.hysteresis=1"};
+  const Words fixed{"train.precision=fp16", "train.loss_scale=1099511627776"};
+  succeed(0, "dalle.toml", fixed + Words{"train.steps=1"});
+  succeed(0, "dalle.toml", dynamic + Words{"train.steps=3"});
+  EXPECT_EQ(metrics("run").back().at("loss_scale"), 0x1p39);
+
+  const Outcome outcome = attempt(0, "dalle.toml", fixed + Words{"train.max_skipped_steps=3"});
+  EXPECT_EQ(outcome.code, 1);
+  EXPECT_TRUE(mentions(outcome.output, {"error: step 6: ", "train.loss_scale"}));
 }
 
 TEST_F(Resume, KeepsAUsersOwnInputFileInTheRunFolder) {

@@ -115,10 +115,12 @@ void Stepper::skip(int64_t step, const StepResult& result) {
   ++skipped_in_a_row_;
   if (scales_loss() ? scaler_.after_overflow() : skipped_in_a_row_ < options_.max_skipped_steps) return;
 
-  const std::string cause =
-      scales_loss() ? "fp16 overflows even at the lowest loss scale, " + format_real(result.loss_scale)
-                    : std::to_string(skipped_in_a_row_) + " steps in a row were not finite";
-  give_up(step, result, cause);
+  const std::string scale = format_real(result.loss_scale);
+  if (scales_loss() && !options_.scaler.fixed)
+    give_up(step, result, "fp16 overflows even at the lowest loss scale, " + scale);
+  give_up(step, result,
+          std::to_string(skipped_in_a_row_) + " steps in a row were not finite" +
+              (scales_loss() ? " at train.loss_scale = " + scale : ""));
 }
 
 void Stepper::give_up(int64_t step, const StepResult& result, const std::string& cause) {
@@ -159,7 +161,7 @@ void Stepper::inherit_updates(const io::CheckpointReader& checkpoint) {
 
 void Stepper::restore(const io::CheckpointReader& checkpoint) {
   inherited_updates_ = count_in(checkpoint, kInheritedUpdates);
-  for_each_saved_value(checkpoint.has_attribute(kLossScale),
+  for_each_saved_value(checkpoint.has_attribute(kLossScale) && !options_.scaler.fixed,
                        [&]<class Number>(const char* name, Number& value) {
                          if constexpr (std::is_integral_v<Number>) {
                            value = checkpoint.integer(name);
@@ -167,6 +169,8 @@ void Stepper::restore(const io::CheckpointReader& checkpoint) {
                            value = checkpoint.real(name);
                          }
                        });
+  // The last job may have allowed more overflows, as one with a fixed scale does.
+  scaler_.state().credit = std::min(scaler_.state().credit, options_.scaler.hysteresis);
 }
 
 }  // namespace dalle::tasks

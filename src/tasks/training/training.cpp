@@ -97,7 +97,10 @@ class Training {
     context_.console.info("continuing after step " + std::to_string(position_.step) + ", from " +
                           resumed.name());
     const int64_t planned = resumed.checkpoint.integer(stored::kLastStep);
-    if (planned != last_step_ && (decay == zero::Decay::linear || decay == zero::Decay::cosine)) {
+    const bool ends_with_the_run =
+        (decay == zero::Decay::linear || decay == zero::Decay::cosine || decay == zero::Decay::flat_cosine) &&
+        !settings_.has("optimizer.total_num_steps");
+    if (planned != last_step_ && ends_with_the_run) {
       context_.console.notice("the learning-rate schedule now spans " + std::to_string(last_step_) +
                               " steps, not " + std::to_string(planned));
     }

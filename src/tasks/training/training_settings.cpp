@@ -16,9 +16,10 @@ constexpr const char* kMicroBatch = "train.micro_batch_size";
 constexpr const char* kShardRanks = "zero.shard_ranks";
 
 /// The same size adds in the same order, so that a resumed run repeats the unbroken one bit for bit.
-std::optional<int64_t> recorded_micro_batch(const Context& context, const RunHistory& history) {
+std::optional<int64_t> recorded_micro_batch(const RunHistory& history, const RunSetup& setup) {
   const StoredModel* resumed = history.resumed();
-  if (resumed == nullptr || resumed->checkpoint.integer(stored::kRanks) != context.world.size())
+  if (resumed == nullptr || resumed->checkpoint.integer(stored::kRanks) != setup.layout.ranks ||
+      resumed->settings.integer("train.batch_size") != setup.batch_size)
     return std::nullopt;
   return resumed->settings.integer(kMicroBatch);
 }
@@ -72,7 +73,7 @@ void fit_to_device(const Context& context, config::Settings& settings, const Run
 
   if (settings.has(kMicroBatch)) {
     if (!fits(settings.integer(kMicroBatch))) refuse(workload, setup, limits);
-  } else if (const auto recorded = recorded_micro_batch(context, history); recorded && fits(*recorded)) {
+  } else if (const auto recorded = recorded_micro_batch(history, setup); recorded && fits(*recorded)) {
     settings.set(kMicroBatch, *recorded);
   } else if (const auto fit = fit_micro_batch(workload, setup, limits)) {
     settings.set(kMicroBatch, fit->setup.micro_batch_size);
