@@ -72,6 +72,13 @@ TEST_F(BadInput, AModelThatDiffersFromTheCheckpointInOutput) {
   expect_refusal("generate.toml", {}, {"\"dark\"", "text.tokenizer"});
 }
 
+TEST_F(BadInput, AnOutputThatHoldsAnotherTasksRun) {
+  write_pictures(8);
+  succeed(0, "vae.toml");
+  expect_refusal("dalle.toml", {"output=vae", "data.source=pictures", "vae.path=vae"},
+                 {"vae holds a run of train_vae"});
+}
+
 TEST_F(BadInput, AModelThatCannotFit) {
   expect_refusal("dalle.toml", {"model.dim=3e5"}, {"does not fit", "zero.stage"});
 }

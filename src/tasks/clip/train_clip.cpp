@@ -189,7 +189,6 @@ void train_clip(const Context& context, config::Settings settings) {
   }
   RunHistory history(context, settings);
   const StoredModel* earlier = history.resumed() != nullptr ? history.resumed() : history.initial();
-  if (earlier != nullptr && earlier->settings.task() != settings.task()) history.check_changes(settings, "");
   if (earlier != nullptr) adopt_from(context, *earlier, settings);
   fill_in_clip_settings(settings);
   ClipCourse course(context, settings, earlier);

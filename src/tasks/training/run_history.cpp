@@ -86,6 +86,11 @@ RunHistory::RunHistory(const Context& context, config::Settings& settings)
 
   if (!saved_.empty()) {
     open_newest();
+    if (resumed_->settings.task() != settings.task()) {
+      throw InputError("output: " + folder_.root().string() + " holds a run of " +
+                       std::string(task_name(resumed_->settings.task())) + "; choose another folder for " +
+                       std::string(task_name(settings.task())));
+    }
     rewind_if_asked(settings);
   }
   if (!settings.has("train.init_from")) return;
