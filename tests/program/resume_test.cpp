@@ -158,7 +158,7 @@ TEST_F(Resume, ContinuesAndDrawsFromARunOfFormatOne) {
 }
 
 TEST_F(Resume, InitFromTakesTheWeightsAndTheModelWithAFreshOptimizer) {
-  succeed(2, "dalle.toml");
+  succeed(2, "dalle.toml", {"model.null_cond_prob=0.25"});
   folder_.write(
       "tune.toml",
       "task = 'train_dalle'\noutput = 'tuned'\ndevice = 'cpu'\ndata.tokens = 'tokens.h5'\n"
@@ -166,6 +166,9 @@ TEST_F(Resume, InitFromTakesTheWeightsAndTheModelWithAFreshOptimizer) {
   succeed(3, "tune.toml");
   EXPECT_NEAR(metrics("tuned").at(0).at("validation_loss"), metrics("run").back().at("validation_loss"),
               1e-6);
+  EXPECT_TRUE(mentions(file_bytes(folder_ / "tuned/input.toml"), {"null_cond_prob = 0.25"}));
+  succeed(0, "tune.toml", {"output=unguided", "model.null_cond_prob=0"});
+  EXPECT_TRUE(mentions(file_bytes(folder_ / "unguided/input.toml"), {"null_cond_prob = 0.0"}));
 
   fs::remove_all(folder_ / "run");
   EXPECT_EQ(occurrences(succeed(0, "tune.toml", {"train.steps=2"}), "is not read"), 0);

@@ -42,7 +42,9 @@ bool has_skipped_alike(const StoredModel& model, const config::Settings& setting
 
 void adopt_model_settings(config::Settings& settings, const StoredModel& source) {
   for (const config::Difference& change : differences(source.settings, settings)) {
-    if (change.on_resume != config::OnResume::never || !source.settings.has(change.key)) continue;
+    if (!source.settings.has(change.key)) continue;
+    const bool is_fixed = change.on_resume == config::OnResume::never;
+    if (!is_fixed && (config::section_of(change.key) != "model" || settings.given(change.key))) continue;
     if (settings.given(change.key) || change.key == "task") {
       throw InputError(change.key + " is " + change.new_value + ", but " + change.old_value + " in " +
                        source.name() +
