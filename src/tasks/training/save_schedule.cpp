@@ -39,8 +39,11 @@ double SaveSchedule::vote() {
 
 void SaveSchedule::accept(std::int64_t step, double highest_vote) {
   due_ = std::max(due_, static_cast<Due>(static_cast<int>(highest_vote)));
-  if (has_multiple(every_, step - 1, step) || has_multiple(retention_.every, step - 1, step))
-    due_ = std::max(due_, Due::soon);
+  if (has_multiple(every_, step - 1, step) || keeps_for_good(step)) due_ = std::max(due_, Due::soon);
+}
+
+bool SaveSchedule::keeps_for_good(std::int64_t step) const {
+  return has_multiple(retention_.every, step - 1, step);
 }
 
 void SaveSchedule::saved() {

@@ -27,6 +27,7 @@ class SaveSchedule {
   void saved();
 
   const io::Retention& retention() const { return retention_; }
+  bool keeps_for_good(std::int64_t step) const;
 
  private:
   std::int64_t every_;

@@ -266,7 +266,9 @@ class Training {
         schedule_->wants_snapshot(first_step_ - 1, last_step_))
       saver_->reserve_snapshot();
     const SaveSchedule::Due due = schedule_->due();
-    if (!is_ending() && (due == SaveSchedule::Due::no || steps_without_loss_ > 0)) return;
+    // One such step may be the batch's fault, and a save that is to stay for good cannot move to another.
+    const bool waits = steps_without_loss_ > (schedule_->keeps_for_good(position_.step) ? 1 : 0);
+    if (!is_ending() && (due == SaveSchedule::Due::no || waits)) return;
     saver_->save({.step = position_.step,
                   .attributes = checkpoint_attributes(),
                   .in_background = !is_ending() && due == SaveSchedule::Due::soon,

@@ -153,6 +153,16 @@ TEST_F(Saving, ByElapsedTimeAndSomeForGood) {
   EXPECT_EQ(saved_steps(), (Steps{5, 10, 12, 13}));
 }
 
+TEST_F(Saving, ForGoodAlsoAtOneStepWithoutALossButNotAtSeveral) {
+  succeed(0, "long.toml", {"train.steps=2"});
+  // Step 3 ruins the weights.
+  const Outcome outcome = attempt(0, "long.toml",
+                                  {"optimizer.learning_rate=1e30", "train.allow_changes=true",
+                                   "train.steps=10", "checkpoint.keep=1", "checkpoint.keep_every=4"});
+  EXPECT_EQ(outcome.code, 1);
+  EXPECT_EQ(saved_steps(), (Steps{2, 4}));
+}
+
 using Rewinding = InterruptedRun;
 
 TEST_F(Rewinding, SkippedBatchesAreThoseOfTheUnskippedOrder) {
