@@ -266,13 +266,18 @@ class Export {
 
 }  // namespace
 
-std::vector<std::string> export_model(const fs::path& model, const fs::path& output,
-                                      const ExportOptions& options) {
-  const Format format = format_for(output);
+void check_export_name(const fs::path& output) {
+  format_for(output);
   std::error_code ignored;
   if (fs::is_directory(output, ignored)) throw InputError(output.string() + " is a folder; name a file");
+}
+
+std::vector<std::string> export_model(const fs::path& model, const fs::path& output,
+                                      const ExportOptions& options) {
+  check_export_name(output);
+  std::error_code ignored;
   if (!options.overwrite && fs::exists(fs::symlink_status(output, ignored))) refuse_existing(output);
-  return Export(model, options).write(output, format);
+  return Export(model, options).write(output, format_for(output));
 }
 
 }  // namespace dalle::tasks

@@ -15,6 +15,9 @@ struct ExportOptions {
   bool dotted_axial_names = false;
 };
 
+/// Throws InputError if no model can be exported under this name.
+void check_export_name(const std::filesystem::path& output);
+
 /// Writes any model as one fp32 file, in the format that the suffix of `output` names: .h5, .safetensors or
 /// .pt. It holds a few megabytes of values at a time, needs no MPI, and leaves the whole file or none.
 /// Returns lines for the user: what was written, and what the file lacks.

@@ -1,6 +1,7 @@
 #include "base/error.hpp"
 #include "io/file.hpp"
 #include "io/run_folder.hpp"
+#include "tasks/blame.hpp"
 #include "tasks/clip/commands.hpp"
 #include "tasks/encoding/into_run.hpp"
 #include "tasks/export.hpp"
@@ -11,10 +12,13 @@ namespace {
 
 namespace fs = std::filesystem;
 
-void check_export_name(const fs::path& file) {
-  const std::string suffix = file.extension();
-  if (suffix != ".h5" && suffix != ".safetensors" && suffix != ".pt")
-    throw InputError("train.export: " + file.string() + " must end in .h5, .safetensors or .pt");
+/// So that the end of a long run does not fail for what is plain at its start.
+void check_export(const config::Settings& settings) {
+  const fs::path file = settings.path("train.export");
+  blaming("train.export", [&] { check_export_name(file); });
+  if (file.extension() == ".pt" && settings.flag("model.qk_norm"))
+    throw InputError(
+        "train.export: DALLE-pytorch has nothing like model.qk_norm; name a .h5 or .safetensors");
 }
 
 void export_run(const Context& context, const config::Settings& settings, fs::file_time_type started) {
@@ -36,7 +40,7 @@ void export_run(const Context& context, const config::Settings& settings, fs::fi
 
 void run(const Context& context, config::Settings settings) {
   const fs::file_time_type started = fs::file_time_type::clock::now();
-  if (settings.has("train.export")) check_export_name(settings.path("train.export"));
+  if (settings.has("train.export")) context.world.on_root([&] { check_export(settings); });
   switch (settings.task()) {
     case config::Task::encode:
       return encode(context, settings);

@@ -79,6 +79,14 @@ TEST_F(BadInput, AnOutputThatHoldsAnotherTasksRun) {
                  {"vae holds a run of train_vae"});
 }
 
+TEST_F(BadInput, AnExportThatWouldFailAfterTraining) {
+  fs::create_directory(folder_ / "folder.pt");
+  expect_refusal("dalle.toml", {"train.export=folder.pt"}, {"train.export", "is a folder"});
+  expect_refusal("dalle.toml", {"train.export=checkpoint.h5"}, {"train.export", "kept for checkpoints"});
+  expect_refusal("dalle.toml", {"train.export=a.pt", "model.qk_norm=true"},
+                 {"train.export", "model.qk_norm"});
+}
+
 TEST_F(BadInput, AModelThatCannotFit) {
   expect_refusal("dalle.toml", {"model.dim=3e5"}, {"does not fit", "zero.stage"});
 }
