@@ -25,7 +25,7 @@ export SLURM_JOB_END_TIME=${SLURM_JOB_END_TIME:-$(SLURM_TIME_FORMAT=%s squeue -h
 
 # A rank for each GPU. Each sees all of its node's GPUs, which NCCL needs, and picks its own.
 srun --mpi=pmix --cpus-per-task="$SLURM_CPUS_PER_TASK" --cpu-bind=cores --kill-on-bad-exit=1 \
-  dalle_hpc "$input" --set output="$output" \
+  dalle_hpc "$input" --set output="$output" --set zero.stage=3 \
   --set zero.offload_optimizer=nvme --set zero.offload_param=nvme --set zero.nvme_path="$nvme" "$@"
 status=$?
 

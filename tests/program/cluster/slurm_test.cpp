@@ -122,6 +122,8 @@ text.max_length = 4
 train = { steps = 2, batch_size = 5 }
 model = { dim_text = 8, dim_image = 8, text_enc_depth = 1, visual_enc_depth = 1, visual_patch_size = 4 }
 )");
+  // As in the shipped inputs.
+  folder_.write("dalle.toml", file_bytes(folder_ / "dalle.toml") + "[zero]\nstage = 1\n");
   const Words jobs{submit("encode", {"encode.toml", "encoded.h5"}),
                    submit("train_dalle_nvme", {"dalle.toml", "run", "--set", "data.tokens=encoded.h5",
                                                "--set", "checkpoint.every=2"}),
