@@ -121,7 +121,9 @@ std::optional<Value> convert(const Setting& setting, const Written& written) {
   if (!setting.is_list()) {
     if (written.is_list || written.items.empty()) return std::nullopt;
     if (const auto* text = std::get_if<std::string>(written.items.data())) return as_choice(setting, *text);
-    return convert_scalar(setting.type, written.items.front());
+    const Value& item = written.items.front();
+    if (setting.words && std::holds_alternative<std::int64_t>(item)) return toml_text(item);
+    return convert_scalar(setting.type, item);
   }
   if (setting.type == Type::reals) return convert_list<double>(Type::real, written.items);
   std::vector<Value> items = written.items;

@@ -102,6 +102,8 @@ TEST(Settings, FilesReadAlikeHoweverTheyWereSaved) {
   const Settings settings = parsed(kDalle + "train.steps = 1e5\noptimizer.learning_rate = 1\n");
   EXPECT_EQ(settings.integer("train.steps"), 100000);
   EXPECT_EQ(settings.real("optimizer.learning_rate"), 1);
+  EXPECT_EQ(parsed(kVae + "data.image_column = 2").text("data.image_column"), "2");
+  EXPECT_EQ(parsed(kVae + "data.caption_column = 1").text("data.caption_column"), "1");
   EXPECT_EQ(parsed(kDalle + "train.precision = 'BF16'").text("train.precision"), "bf16");
   EXPECT_EQ(parsed(kDalle + "model.attn_types = 'Full, axial-row'").texts("model.attn_types"),
             (Texts{"full", "axial_row"}));

@@ -12,9 +12,9 @@ void add_data(std::vector<Setting>& settings) {
   add("data.wds", texts, R"(The endings of the picture's and the caption's names in tar shards, such as ["jpg", "txt"].)")
       .unset("found by themselves").list_of(2).words();
   add("data.image_column", text, "A table's column of picture paths: its name, or its number from 1.")
-      .unset("found by its name or content");
+      .unset("found by its name or content").words();
   add("data.caption_column", text, "A table's column of captions: its name, or its number from 1.")
-      .unset("found by its name");
+      .unset("found by its name").words();
   add("data.image_root", path, "The folder that a table's or COCO's paths start from.").unset("the table's folder");
   add("data.delimiter", text, "What separates a table's columns.")
       .unset("found from the table").one_of({",", ";", "|", "tab"});
