@@ -124,6 +124,10 @@ TEST_F(Pipeline, AnyPromptGivesASafeNameAndNothingIsOverwritten) {
                           "00003_" + std::string(40, 'x') + ".png", "00004_dark.png", "00005_bright.png"}));
   EXPECT_EQ(listed_pictures("drawn").front().prompt, "../../A \"b\"\n$(c)");
   EXPECT_EQ(file_bytes(folder_ / "drawn/sheet.1.png"), first_sheet);
+
+  std::string cats = "generate.prompts=a";
+  for (int count = 0; count < 100; ++count) cats += "猫";
+  EXPECT_TRUE(mentions(succeed(0, "generate.toml", {cats}), {"猫...\" has "}));
 }
 
 TEST_F(Pipeline, PreviewsAndValidationLeaveTrainingUntouched) {

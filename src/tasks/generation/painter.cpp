@@ -4,6 +4,7 @@
 #include <exception>
 
 #include "base/error.hpp"
+#include "config/text.hpp"
 #include "nn/inference.hpp"
 #include "tasks/message.hpp"
 
@@ -108,15 +109,12 @@ std::vector<int32_t> Painter::complete(Requests requests) const {
 
 std::vector<int32_t> encode_prompt(Console& console, const data::TextTokenizer* tokenizer,
                                    const std::string& prompt, int64_t length) {
-  constexpr std::size_t kShownBytes = 60;
-  const std::string shown =
-      "\"" + prompt.substr(0, kShownBytes) + (prompt.size() > kShownBytes ? "...\"" : "\"");
+  const std::string shown = '"' + config::excerpt(prompt) + '"';
   std::vector<int32_t> ids(length);
   if (prompt.empty()) return ids;
   if (tokenizer == nullptr) {
     throw InputError("the prompt " + shown +
-                     " cannot be read, since the token file did not record its text " +
-                     "tokenizer; name it in text.tokenizer");
+                     " cannot be read, since no text tokenizer is recorded; name it in text.tokenizer");
   }
   if (const int64_t full = tokenizer->encode_row(prompt, ids); full > length) {
     console.notice("the prompt " + shown + " has " + std::to_string(full) +
