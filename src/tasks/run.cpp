@@ -2,7 +2,6 @@
 #include "io/file.hpp"
 #include "io/run_folder.hpp"
 #include "tasks/blame.hpp"
-#include "tasks/clip/commands.hpp"
 #include "tasks/encoding/into_run.hpp"
 #include "tasks/export.hpp"
 #include "tasks/tasks.hpp"

@@ -6,6 +6,8 @@ namespace dalle::config::sections {
 void add_data(std::vector<Setting>& settings) {
   constexpr TaskSet kReaders = kTraining | kEncode | kEvaluate;
   const Group add{settings, kReaders, OnResume::with_allow_changes};
+  add("data.tokens", paths, kDalle | kEvaluate, "Token files, as encode writes them: paths or patterns.")
+      .unset("data.source is encoded first");
   add("data.source", path,
       "Pictures and captions: a folder, tar shards such as \"{000..099}.tar\", a CSV, TSV or JSON Lines table, or COCO's JSON.")
       .required(kVae | kEncode | kClip, R"("pictures/")");

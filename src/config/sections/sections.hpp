@@ -85,7 +85,6 @@ struct Group {
 };
 
 void add_general(std::vector<Setting>& settings);
-void add_tokens(std::vector<Setting>& settings);
 void add_data(std::vector<Setting>& settings);
 void add_text(std::vector<Setting>& settings);
 void add_vae(std::vector<Setting>& settings);

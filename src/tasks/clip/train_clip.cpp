@@ -5,11 +5,11 @@
 #include "base/random.hpp"
 #include "tasks/clip/clip_config.hpp"
 #include "tasks/clip/clip_feed.hpp"
-#include "tasks/clip/commands.hpp"
 #include "tasks/clip/contrastive_loss.hpp"
 #include "tasks/clip/stored_clip.hpp"
 #include "tasks/find_tokenizer.hpp"
 #include "tasks/learn_tokenizer.hpp"
+#include "tasks/tasks.hpp"
 #include "tasks/training/training.hpp"
 
 namespace dalle::tasks {

@@ -6,9 +6,9 @@
 #include "base/error.hpp"
 #include "io/file.hpp"
 #include "tasks/blame.hpp"
-#include "tasks/clip/commands.hpp"
 #include "tasks/evaluate/evaluation.hpp"
 #include "tasks/format.hpp"
+#include "tasks/tasks.hpp"
 
 namespace dalle::tasks {
 namespace {

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "config/text.hpp"
 #include "tasks/format.hpp"
 
 namespace dalle::tasks {
@@ -112,10 +113,7 @@ std::vector<std::string> overrides_for(const RunSetup& setup) {
 }
 
 std::string flags_for(const RunSetup& setup) {
-  std::string flags;
-  for (const std::string& setting : overrides_for(setup))
-    flags += (flags.empty() ? "--set " : " --set ") + setting;
-  return flags;
+  return "--set " + config::join(overrides_for(setup), " --set ");
 }
 
 int64_t snapshot_bytes(const nn::ParameterSet& parameters, int ranks) {

@@ -1,6 +1,7 @@
 #include "tasks/training/run_history.hpp"
 
 #include "base/error.hpp"
+#include "config/text.hpp"
 #include "io/file.hpp"
 #include "tasks/message.hpp"
 #include "tasks/training/skipped_batches.hpp"
@@ -14,12 +15,6 @@ constexpr const char* kRewindTo = "train.rewind_to";
 
 std::string change_text(const config::Difference& change) {
   return change.key + " was " + change.old_value + " and is now " + change.new_value;
-}
-
-std::string joined(const std::vector<std::string>& parts) {
-  std::string text;
-  for (const std::string& part : parts) text += (text.empty() ? "" : "; ") + part;
-  return text;
 }
 
 void refuse_newer_format(const std::filesystem::path& folder) {
@@ -195,7 +190,7 @@ void RunHistory::check_changes(const config::Settings& settings, const std::stri
   }
   if (!forbidden.empty()) {
     throw InputError("output holds a checkpoint of another model, " + resumed_->name() + ": " +
-                     joined(forbidden) + ". Restore those settings, or choose another output");
+                     config::join(forbidden, "; ") + ". Restore those settings, or choose another output");
   }
   if (resumed_->checkpoint.string(stored::kDataFingerprint) != data_fingerprint) {
     const bool tokens = settings.task() == config::Task::train_dalle;
@@ -203,10 +198,11 @@ void RunHistory::check_changes(const config::Settings& settings, const std::stri
   }
   if (guarded.empty()) return;
   if (!settings.flag("train.allow_changes")) {
-    throw InputError("this run differs from its checkpoint " + resumed_->name() + ": " + joined(guarded) +
+    throw InputError("this run differs from its checkpoint " + resumed_->name() + ": " +
+                     config::join(guarded, "; ") +
                      ". Set train.allow_changes = true to continue all the same, or choose another output");
   }
-  context_.console.notice("continuing with changes: " + joined(guarded));
+  context_.console.notice("continuing with changes: " + config::join(guarded, "; "));
 }
 
 }  // namespace dalle::tasks

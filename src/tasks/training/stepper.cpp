@@ -11,7 +11,6 @@ namespace dalle::tasks {
 namespace {
 
 constexpr const char* kLossScale = "loss_scale";
-constexpr const char* kUpdates = "updates";
 constexpr const char* kInheritedUpdates = "inherited_updates";
 constexpr int64_t kSamplesNamed = 16;
 /// As in PyTorch and DeepSpeed.
@@ -36,27 +35,6 @@ int64_t count_in(const io::CheckpointReader& checkpoint, const char* name) {
 }
 
 }  // namespace
-
-std::vector<comm::Range> micro_batches(const comm::World& world, int64_t batch_size,
-                                       int64_t micro_batch_size) {
-  const int64_t own = world.share_of(batch_size).count;
-  const int64_t largest_share = comm::share_of(batch_size, 0, world.size()).count;
-  std::vector<comm::Range> parts;
-  for (int64_t start = 0; start < largest_share; start += micro_batch_size) {
-    const int64_t first = std::min(start, own);
-    parts.push_back({first, std::min(micro_batch_size, own - first)});
-  }
-  return parts;
-}
-
-void Passes::run(const std::function<void(nn::Pass&, comm::Range)>& forward) const {
-  const std::vector<comm::Range> parts = micro_batches(engine.world(), batch_size, micro_batch_size);
-  for (const comm::Range& part : parts) {
-    nn::PassOptions placed = options;
-    placed.first_sample = own().first + part.first;
-    engine.run_pass(placed, &part == &parts.back(), [&](nn::Pass& running) { forward(running, part); });
-  }
-}
 
 Stepper::Stepper(zero::Engine& engine, Objective& objective, const StepOptions& options)
     : engine_(engine),
@@ -136,7 +114,7 @@ void Stepper::give_up(int64_t step, const StepResult& result, const std::string&
 template <class Visit>
 void Stepper::for_each_saved_value(bool with_scaler, const Visit& visit) {
   zero::Schedule::State& schedule = schedule_.state();
-  visit(kUpdates, schedule.updates);
+  visit(stored::kUpdates, schedule.updates);
   visit("skipped_in_a_row", skipped_in_a_row_);
   visit("plateau_factor", schedule.factor);
   visit("plateau_best_loss", schedule.best_loss);
@@ -156,7 +134,7 @@ void Stepper::save(io::Attributes& attributes) {
 }
 
 void Stepper::inherit_updates(const io::CheckpointReader& checkpoint) {
-  inherited_updates_ = count_in(checkpoint, kUpdates) + count_in(checkpoint, kInheritedUpdates);
+  inherited_updates_ = count_in(checkpoint, stored::kUpdates) + count_in(checkpoint, kInheritedUpdates);
 }
 
 void Stepper::restore(const io::CheckpointReader& checkpoint) {
