@@ -54,8 +54,8 @@ From a folder of pictures with captions beside them (bird.png, bird.txt) to new 
 Put `mpirun -n 8` or `srun` in front for more ranks, one for each GPU. To continue a stopped run, run
 the same command again. Each run folder gets an input.toml with every setting, to copy and edit.
 
-Exit codes: 0 done, 1 failed while running, 2 bad input and nothing written, 75 stopped early with
-a complete checkpoint.
+Exit codes: 0 done, 1 failed while running, 2 bad input, 75 stopped early with the work saved. Bad
+input is refused before anything is written, unless it is data that is only read on the way.
 )";
 
 constexpr std::string_view kPageStart = R"(# Settings
@@ -63,7 +63,8 @@ constexpr std::string_view kPageStart = R"(# Settings
 <!-- Made from src/config/sections: build/dalle_hpc --help-markdown > doc/settings.md -->
 
 A task's settings come from a TOML file, from `--set KEY=VALUE`, or both. `--set` beats the [older scripts'
-flags](migrating.md), which beat a DeepSpeed JSON file, which beats the input file. The last `--set` of a key wins. `dalle_hpc TASK --help` lists one task's keys.
+flags](migrating.md), which beat a DeepSpeed JSON file, which beats the input file. The last `--set` of a key wins.
+`dalle_hpc TASK --help` lists one task's keys.
 
 ```toml
 task = "train_dalle"

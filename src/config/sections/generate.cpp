@@ -5,7 +5,7 @@ namespace dalle::config::sections {
 // clang-format off
 void add_generate(std::vector<Setting>& settings) {
   const Group add{settings, kGenerate, OnResume::freely};
-  add("generate.model", path, "The trained DALL-E: a run folder or a checkpoint.")
+  add("generate.model", path, "The trained DALL-E: a run folder, checkpoint or model file.")
       .required(kGenerate, R"("runs/dalle")");
   add("generate.prompts", texts, "What to draw.").unset("those of generate.prompts_file");
   add("generate.prompts_file", path, "A text file with a prompt on each line.");
