@@ -18,8 +18,7 @@ namespace {
 
 enum ExitCode : int { kDone = 0, kFailed = 1, kBadInput = 2, kStoppedEarly = 75 };
 
-/// Enough for NCCL to start on many nodes, and far below a run's limit: the self-test is to find broken
-/// links.
+/// Enough for NCCL to start on many nodes, yet short, since the self-test is there to find broken links.
 constexpr double kSelftestStallSeconds = 120;
 
 /// Outlives any error, so that transfers that are under way keep their memory while the job ends.
@@ -155,8 +154,7 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): only if
   dalle::comm::catch_early_warning();
   std::optional<Job> job;
   try {
-    // Without a launcher, MPI starts only for a command that needs it: on a login node it may not start at
-    // all.
+    // Without a launcher, MPI starts only for a command that needs it, since on a login node it may fail.
     if (dalle::comm::started_by_launcher()) job.emplace();
     const Command command = parse_arguments({argv + 1, argv + argc});
     if (job || !runs_alone(command)) return run(job ? *job : job.emplace(), command);

@@ -132,8 +132,7 @@ std::unique_ptr<ImageTokenizer> find_vae(const Context& context, const config::S
     return finder.take(
         open_vae(context, search.tokens->vae_path, "the token file's VAE", vae_config_path(settings)));
   };
-  // Before vae.pretrained, since DALLE-pytorch's scripts repeat --taming beside a model that holds those
-  // weights.
+  // Before vae.pretrained, since DALLE-pytorch's scripts repeat --taming beside a model that carries it.
   if (!settings.has("vae.path")) {
     if (auto vae = search.tokens == nullptr && !search.optional ? carried() : finder.attempt(carried))
       return vae;

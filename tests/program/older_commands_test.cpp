@@ -29,8 +29,7 @@ TEST_F(OlderCommands, GoFromAFolderToPicturesAndEncodeItOnce) {
            "--emb_dim 4 --hidden_dim 8");
   const std::string train =
       "train_dalle --image_text_folder=pictures --dim 16 --heads 2 --dim_head 8 --text_seq_len 4 "
-      "--truncate_captions "
-      "--distributed_backend deepspeed --fp16 ";
+      "--truncate_captions --distributed_backend deepspeed --fp16 ";
   const std::string first = train + "--vae_path vae --dalle_output_file_name birds ";
   EXPECT_TRUE(
       mentions(succeeds(3, first + "--epochs 1"), {"--distributed_backend has no effect", "in fp16"}));
@@ -126,13 +125,11 @@ TEST_F(OlderCommands, TheClipScriptsCommandLeavesAnExportAndKeepsAnEarlierOne) {
   write_pictures(12);
   const std::string train =
       "train_clip --dataset_dir=pictures --batch_size=6 --learning_rate=0.004 --clip_grad_norm=1.0 "
-      "--resize_ratio=0.8 "
-      "--truncate_captions=True --save_every_n_steps=1000 --log_frequency=10 "
+      "--resize_ratio=0.8 --truncate_captions=True --save_every_n_steps=1000 --log_frequency=10 "
       "--clip_output_file_name=clip_latest.pt "
       "--dim_text=8 --dim_image=8 --dim_latent=8 --text_enc_depth=1 --text_seq_len=4 --text_heads=1 "
       "--num_visual_tokens=256 --visual_enc_depth=1 --visual_heads=1 --visual_image_size=8 "
-      "--visual_patch_size=4 "
-      "--channels=3 --num_workers=24 --fp16=True --distributed_backend=deepspeed "
+      "--visual_patch_size=4 --channels=3 --num_workers=24 --fp16=True --distributed_backend=deepspeed "
       "--set zero.offload_param=cpu --set zero.offload_optimizer=cpu ";
   succeeds(3, train + "--epochs=1");
   const std::string exported = file_bytes(folder_ / "clip_latest.pt");

@@ -130,9 +130,8 @@ void fill_in_clip_settings(Settings& settings) {
 std::optional<std::string> assume_open_clip_activation(Settings& settings) {
   if (!names_openai_network(settings) || settings.has("model.hidden_act")) return std::nullopt;
   settings.set("model.hidden_act", std::string("gelu"));
-  return "does not name its activation, so it gets open_clip's default, the exact GELU. For weights that "
-         "come from "
-         R"(OpenAI's, put {"model_cfg": {"quick_gelu": true}} in open_clip_config.json beside it)";
+  return "does not name its activation, so it gets open_clip's default, the exact GELU. For weights "
+         R"(from OpenAI's, put {"model_cfg": {"quick_gelu": true}} in open_clip_config.json beside it)";
 }
 
 std::string matching_arch(const Settings& settings) {

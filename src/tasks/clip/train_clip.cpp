@@ -15,7 +15,7 @@
 namespace dalle::tasks {
 namespace {
 
-/// Takes from the model that the run goes on from what is part of it but lies outside [model].
+/// Takes the picture size, the vocabulary and the activation from the model that the run starts with.
 void adopt_from(const Context& context, const StoredModel& earlier, config::Settings& settings) {
   const int64_t side = earlier.settings.integer("data.image_size");
   if (settings.has("data.image_size") && settings.integer("data.image_size") != side) {
@@ -30,8 +30,7 @@ void adopt_from(const Context& context, const StoredModel& earlier, config::Sett
     context.console.notice(earlier.name() + " " + *notice);
 }
 
-/// Records the vocabulary. OpenAI's network gets two more ids if the tokenizer has none to start and end
-/// with.
+/// Records the vocabulary. OpenAI's network adds a start and an end id to a tokenizer that lacks them.
 void settle_vocabulary(const data::TextTokenizer& tokenizer, config::Settings& settings) {
   const bool openai = names_openai_network(settings);
   const auto markers = tokenizer.markers();

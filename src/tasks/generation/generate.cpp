@@ -19,8 +19,7 @@
 namespace dalle::tasks {
 namespace {
 
-/// Of the pixels that rank 0 gathers at once, and of those that it holds while a prompt's pictures are
-/// ranked.
+/// Of the pixels that rank 0 gathers at once, and of those that it holds to rank a prompt's pictures.
 constexpr int64_t kBytesPerRound = int64_t{1} << 29;
 constexpr int64_t kMostRankedBytes = int64_t{1} << 32;
 /// DALLE-pytorch's share of a given picture's codes.

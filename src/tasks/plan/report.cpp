@@ -49,9 +49,8 @@ std::string costs(const PlanReport& report) {
                                  ? " (" + format_bytes(traffic.bytes_across_groups) + " to other groups)"
                                  : "";
   std::string text = fmt::format(
-      "each step, a rank sends {} to others{}, copies {} to its GPU and {} back, reads {} from disk and "
-      "writes "
-      "{}\n"
+      "each step, a rank sends {} to others{}, copies {} to its GPU and {} back, "
+      "reads {} from disk and writes {}\n"
       "a checkpoint takes {}\n",
       format_bytes(traffic.bytes_sent), across, format_bytes(traffic.bytes_to_device),
       format_bytes(traffic.bytes_to_host), format_bytes(traffic.bytes_read),

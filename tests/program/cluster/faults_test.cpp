@@ -81,8 +81,7 @@ TEST_F(Faults, FiftyKillsLoseNoCheckpointAndChangeNoResult) {
   expect_unbroken_result(3);
 }
 
-/// Jobs that continue from step 1, save step 2 in the background and step 3 at the end, and keep one
-/// checkpoint.
+/// Jobs that continue from step 1, save step 2 in the background and step 3 at the end, and keep one save.
 class FailingSave : public Faults {
  protected:
   struct Trial {
