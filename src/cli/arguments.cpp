@@ -174,7 +174,12 @@ ExportCommand export_command(const CommandLine& line) {
 
 Command inspect_command(const CommandLine& line) {
   if (line.words.size() < 2) throw InputError("inspect needs the path of a token file, run folder or model");
-  if (!line.has("rows") && !line.has("sheet")) {
+  const bool draws = line.has("rows") || line.has("sheet");
+  for (const std::string& option : draws ? Words{"verify", "json"} : Words{"vae", "vae-config"}) {
+    if (line.has(option))
+      throw InputError("--" + option + (draws ? " does not go with --rows or --sheet" : " needs --rows"));
+  }
+  if (!draws) {
     refuse_extras(line, 2, {"verify", "json"});
     return InspectCommand{line.words[1], line.has("verify"), line.has("json")};
   }

@@ -66,6 +66,8 @@ TEST(Arguments, MistakesGetAdvice) {
   EXPECT_TRUE(refused({"generate", "--set", "generate.prompts=a", "bird"}, {"bird", "quotes"}));
   EXPECT_TRUE(refused({"in.toml", "--json"}, {"--json", "in.toml"}));
   EXPECT_TRUE(refused({"inspect"}, {"path"}));
+  EXPECT_TRUE(refused({"inspect", "a.h5", "--rows", "1", "--verify"}, {"--verify does not go with --rows"}));
+  EXPECT_TRUE(refused({"inspect", "a.h5", "--vae", "vae"}, {"--vae needs --rows"}));
   EXPECT_TRUE(refused({"selftest", "now"}, {"unexpected argument now"}));
   EXPECT_TRUE(refused({"plan", "in.toml", "--ranks", "8x"}, {"--ranks 8x", "whole number"}));
   EXPECT_TRUE(refused({"in.toml", "--ranks", "8"}, {"--ranks does not go with in.toml"}));
