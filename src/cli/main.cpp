@@ -112,6 +112,7 @@ void run_alone(const Command& command) {
   } else {
     std::cout << std::get<PrintCommand>(command).text;
   }
+  if (!std::cout.flush()) throw Error("cannot write to standard output");
 }
 
 ExitCode run(Job& job, const Command& command) {

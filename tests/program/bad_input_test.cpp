@@ -117,6 +117,13 @@ TEST_F(BadInput, IsReportedAndHelpIsGivenWhereMpiCannotStart) {
   EXPECT_EQ(run(0, {"inspect", "absent.h5"}).code, 2);
 }
 
+TEST_F(Program, AReportThatCannotBeWrittenIsAFailure) {
+  wrapper_ = {"sh", "-c", R"(exec "$@" >/dev/full)", "sh"};
+  const Outcome outcome = run(0, {"inspect", "tokens.h5", "--json"});
+  EXPECT_EQ(outcome.code, 1);
+  EXPECT_TRUE(mentions(outcome.output, {"cannot write to standard output"}));
+}
+
 TEST_F(BadInput, IsNotAFileAsWindowsSavesIt) {
   succeed(0, "dalle.toml", {"optimizer.learning_rate=1.0", "train.steps=2"});
   std::string saved = "\xEF\xBB\xBF";
