@@ -139,6 +139,12 @@ TEST_F(Offload, PlanSuggestsNothingThatSendsMoreThanWhatFits) {
   const nlohmann::json own = plan(input, node);
   ASSERT_TRUE(own.at("fits"));
   EXPECT_EQ(plan(input, node, own.at("suggestion").at("overrides")).at("traffic"), own.at("traffic"));
+
+  // Stage 3 has room for micro-batches twice as large as stage 2 here.
+  const nlohmann::json second = plan(input, node, {"zero.stage=2", "train.recompute=false"});
+  ASSERT_TRUE(second.at("fits"));
+  EXPECT_LT(plan(input, node, second.at("suggestion").at("overrides")).at("traffic").at("sent_bytes"),
+            second.at("traffic").at("sent_bytes"));
 }
 
 TEST_F(Offload, PlanEstimatesWhatGroupsSaveOnASlowNetwork) {
