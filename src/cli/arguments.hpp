@@ -11,8 +11,7 @@
 
 namespace dalle::cli {
 
-/// Run a task: the arguments of config::Settings::parse. `dalle_hpc TASK` gives "task=TASK" as the first
-/// override.
+/// The arguments of config::Settings::parse. `dalle_hpc TASK` gives "task=TASK" as the first override.
 struct RunCommand {
   std::optional<std::filesystem::path> input_file;
   std::vector<std::string> overrides;

@@ -5,8 +5,7 @@
 namespace dalle::config {
 
 /// What a DeepSpeed JSON file sets, with DeepSpeed's meanings. Keys that have no effect here are listed in
-/// one of the `notes`. Throws InputError for an unknown key, and for one that would change results and is not
-/// supported.
+/// one of the `notes`. Throws InputError for an unknown key, or an unsupported one that would change results.
 std::vector<Assignment> read_deepspeed_config(const InputFile& file, std::int64_t ranks,
                                               std::vector<std::string>& notes);
 

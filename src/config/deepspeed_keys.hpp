@@ -2,8 +2,7 @@
 
 #include <string_view>
 
-/// DeepSpeed's keys that dalle_hpc has no setting for, separated by spaces. A section stands for all its
-/// keys.
+/// DeepSpeed's keys that have no setting here, separated by spaces. A section stands for all its keys.
 namespace dalle::config::deepspeed {
 
 /// These tune DeepSpeed's own buffers, kernels and logs, or lower a precision that is always fp32 here.

@@ -12,8 +12,7 @@
 
 namespace dalle::config {
 
-/// A JSON file as dotted keys, each of which its reader takes at most once. A null or "auto" counts as
-/// absent.
+/// A JSON file as dotted keys, each taken at most once. A null or "auto" counts as absent.
 class JsonKeys {
  public:
   /// Takes the forms of strict_json. Throws InputError, also for a repeated key.

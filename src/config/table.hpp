@@ -54,7 +54,7 @@ struct Setting {
   std::vector<Value> choices;
   std::size_t list_size = 0;  ///< 0 for any.
   bool from_data = false;     ///< A fact of the data: a given value must agree with it.
-  bool words = false;         ///< A list of labels: commas separate them, and numbers serve too.
+  bool words = false;         ///< Labels: numbers serve too, and in a list commas separate them.
 
   bool applies_to(Task task) const { return (tasks & only(task)) != 0; }
   bool is_path() const { return type == Type::path || type == Type::paths; }

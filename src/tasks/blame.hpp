@@ -7,8 +7,7 @@
 
 namespace dalle::tasks {
 
-/// Runs the first use of a setting, where any failure is the user's to mend: it becomes an InputError that
-/// names `key`.
+/// Runs the first use of a setting. Any failure is the user's to mend, so it is an InputError about `key`.
 inline void blaming(const std::string& key, const std::function<void()>& work) {
   try {
     work();

@@ -50,9 +50,8 @@ class Console {
 
   /// `label` is what is counted, such as "step". `done` is where a resumed run starts.
   void start_progress(std::string_view label, std::int64_t total, std::int64_t done = 0);
-  /// Cheap enough for every step. A terminal shows one bar with the time left, and drops the last figures if
-  /// it is narrow. Other outputs and the log get a plain line when `logged` is set, at the end, and after a
-  /// long silence.
+  /// Cheap enough for every step. A terminal shows one bar; a narrow one drops the last figures. Other
+  /// outputs and the log get a plain line when `logged` is set, at the end, and after a long silence.
   void progress(std::int64_t done, const std::vector<Figure>& figures = {}, bool logged = false);
   /// Leaves the last state on the screen.
   void finish_progress();

@@ -9,8 +9,7 @@ namespace dalle::tasks {
 /// The precision that `key` names, or else the devices' own. Throws InputError if one lacks it. Collective.
 DType choose_precision(const Context& context, const config::Settings& settings, const std::string& key);
 
-/// Tries one attention of this model's kind, so that what a device cannot do is an InputError at the start.
-/// Collective.
+/// Throws InputError if a device cannot compute this model's attention. Collective.
 void try_attention(const Context& context, const models::TransformerConfig& config);
 
 /// Where the weights of a frozen model go, so that `working_bytes` of the device stay free: where [zero]
@@ -23,8 +22,7 @@ zero::EngineOptions frozen_placement(const Context& context, const config::Setti
 int64_t frozen_device_bytes(const Context& context, nn::ParameterSet& parameters,
                             const zero::EngineOptions& options);
 
-/// Whether every node has host memory to spare for a copy of its ranks' pieces of the state. Never with swap
-/// files. Collective.
+/// Whether every rank has host memory for a copy of its piece of the state. Not with swap files. Collective.
 bool has_room_for_snapshot(const Context& context, const zero::Engine& engine);
 
 /// The least of what the ranks can still take, less a reserve for the back ends' scratch space. Collective.

@@ -16,8 +16,7 @@ struct StoppedEarly {
   std::string message;
 };
 
-/// Decides when a job stops early: on a signal to any rank, a stop file, train.time_limit or SLURM's end
-/// time.
+/// Decides when a job stops early: on a signal to any rank, a stop file, train.time_limit or SLURM's limit.
 class StopRequest {
  public:
   /// Catches the signals from now on, and writes nothing. Throws InputError for a bad train.time_limit.
@@ -30,8 +29,7 @@ class StopRequest {
   /// limit leaves room for the longest round so far, and for twice `seconds_to_save`.
   bool agree(double seconds_to_save);
 
-  /// The halves of `agree`, for a caller with an exchange of its own: `accept` takes the highest of all
-  /// votes.
+  /// The halves of `agree`, for a caller with an exchange of its own: `accept` takes the highest vote.
   double vote(double seconds_to_save);
   void accept(double highest_vote);
   bool agreed() const { return highest_vote_ > 0; }

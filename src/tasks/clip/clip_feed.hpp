@@ -9,8 +9,7 @@
 
 namespace dalle::tasks {
 
-/// Brings a source's samples to CLIP a micro-batch at a time, so that a batch's pixels are never held at
-/// once.
+/// Brings samples to CLIP a micro-batch at a time, so that a whole batch's pixels are never held.
 class ClipFeed {
  public:
   struct MicroBatch {

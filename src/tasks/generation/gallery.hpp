@@ -8,9 +8,8 @@
 
 namespace dalle::tasks {
 
-/// The output folder of `generate`: PNG files, images.jsonl and sheet.png. Nothing in it is overwritten:
-/// numbers go on from the files that are there, the list is appended to, and an earlier sheet is renamed. For
-/// rank 0.
+/// The output folder of `generate`, for rank 0: PNG files, images.jsonl and sheet.png. Nothing is
+/// overwritten: numbers go on from the files there, the list grows, and an earlier sheet is renamed.
 class Gallery {
  public:
   struct Options {

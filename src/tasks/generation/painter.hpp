@@ -22,8 +22,7 @@ struct DrawnPicture {
   std::optional<float> score;
 };
 
-/// From text to pictures, for previews and for `generate`. The ranks share the requests, which are the same
-/// on each.
+/// From text to pictures, for previews and for `generate`. Each rank draws its share of all requests.
 struct Painter {
   using Scorer =
       std::function<std::vector<float>(std::span<const std::string>, std::span<const io::Picture>)>;

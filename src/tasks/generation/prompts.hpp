@@ -16,8 +16,7 @@ struct Prompt {
   PictureRequest request(int64_t text_length, rng::Key key) const;
 };
 
-/// Those of generate.prompts and then of generate.prompts_file. Throws InputError if there are none.
-/// Collective.
+/// Those of generate.prompts, then of generate.prompts_file. Throws InputError for none. Collective.
 std::vector<Prompt> read_prompts(const Context& context, const config::Settings& settings);
 
 /// Gives the prompts their ids. The first few that are too long get a notice each, and the others one in all.

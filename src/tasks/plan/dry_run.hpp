@@ -65,8 +65,7 @@ struct Footprint {
 
 /// The engine before its first step, which takes no time.
 Footprint idle_footprint(const Workload& workload, const RunSetup& setup);
-/// A step that passes `device_limit` is cut short: its peak is then a lower bound, and its traffic is not
-/// known.
+/// A step that passes `device_limit` is cut short: its peak is then a lower bound, and its traffic unknown.
 Footprint training_footprint(const Workload& workload, const RunSetup& setup,
                              int64_t device_limit = kNoLimit);
 /// Of a frozen model, whose passes ask for each unit in turn and hold nothing else.

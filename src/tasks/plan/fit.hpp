@@ -12,8 +12,7 @@ namespace dalle::tasks {
 /// What is left of free memory after a reserve for the back ends' scratch space.
 int64_t less_reserve(int64_t free_bytes);
 
-/// Nothing if the footprint is within the limits. Else, for messages: "3.20 GiB of GPU memory, and 1.50 GiB
-/// are free".
+/// "3.20 GiB of GPU memory, and 1.50 GiB are free", or nothing if the footprint is within the limits.
 std::optional<std::string> shortfall(const Footprint& footprint, const TierBytes& limits, bool on_gpu);
 
 struct Fit {

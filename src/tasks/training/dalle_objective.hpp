@@ -7,8 +7,7 @@
 /// DALL-E's loss over a batch of tokens, for training, validation, the self-test and the benchmarks.
 namespace dalle::tasks {
 
-/// Takes a rank's samples of a batch through the passes. Total 0 is the text's cross-entropy and total 1 the
-/// image's.
+/// Takes a rank's samples through the passes. Totals 0 and 1 are the text's and the image's cross-entropy.
 void run_dalle(models::Dalle& model, std::span<const int32_t> text, std::span<const int32_t> image,
                const Passes& passes, const LossTotals& totals);
 

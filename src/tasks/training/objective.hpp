@@ -84,8 +84,7 @@ class Course : public Objective {
   virtual std::vector<Metric> validate(const Passes& passes) = 0;
   /// On rank 0, rows for a contact sheet; none if there can be no preview.
   virtual std::vector<io::SheetRow> preview(zero::Engine& engine) = 0;
-  /// Adds what the model needs to be of use alone. `previous` is the last checkpoint that this job saved, if
-  /// any.
+  /// Adds what the model needs to be of use alone. `previous` is this job's last checkpoint, if any.
   virtual void complete_checkpoint(const std::filesystem::path& /*folder*/,
                                    const std::optional<std::filesystem::path>& /*previous*/,
                                    io::CheckpointContents& /*contents*/) {}

@@ -43,8 +43,7 @@ class RunHistory {
   /// rank 0, once the run writes.
   void take_over_folder();
 
-  /// Throws InputError if `settings` or the data differ from the resumed checkpoint's by more than is
-  /// allowed.
+  /// Throws InputError if `settings` or the data differ from the checkpoint's by more than is allowed.
   void check_changes(const config::Settings& settings, const std::string& data_fingerprint) const;
 
  private:

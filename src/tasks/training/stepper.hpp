@@ -45,12 +45,11 @@ class Stepper {
   /// `when_ranks_meet` runs just after the ranks have summed the loss, where an exchange waits for nobody.
   StepResult step(int64_t step, bool report, const std::function<void()>& when_ranks_meet = {});
 
-  /// Throws the Error that ends a run at a skipped step, naming its first bad gradient and its samples.
-  /// Collective.
+  /// Ends the run at a skipped step, with an Error that names its first bad gradient and samples. Collective.
   [[noreturn]] void give_up(int64_t step, const StepResult& result, const std::string& cause);
 
   void save(io::Attributes& attributes);
-  /// The loss scale is restored only from a checkpoint that has one.
+  /// The loss scale is restored only if it is dynamic, and the checkpoint has one.
   void restore(const io::CheckpointReader& checkpoint);
   /// For a new run that takes Adam's moments from this checkpoint: its updates count for Adam's bias
   /// correction, but not for the schedule.

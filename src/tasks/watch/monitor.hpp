@@ -14,8 +14,7 @@
 namespace dalle::tasks {
 
 /// What a training run writes for those who watch it: metrics.jsonl, previews, TensorBoard's events,
-/// report.html and trace.json. Only a failure to write the first ends the run. Every rank makes the same
-/// calls.
+/// report.html and trace.json. Only a failure to write the first ends the run. All ranks make each call.
 class Monitor {
  public:
   /// The run folder must exist. `step` is the last one that is done.

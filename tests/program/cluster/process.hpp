@@ -56,8 +56,7 @@ class InterruptedRun : public Program {
 
   std::vector<int64_t> saved_steps(const std::string& run_folder = "run") const;
   int64_t newest_step(const std::string& run_folder = "run") const;
-  /// Takes the run a little further, and holds its state and metrics to those of a run that nothing
-  /// interrupted.
+  /// Takes the run a little further, and holds its state and metrics to those of an unbroken one.
   void expect_unbroken_result(int ranks) const;
   /// Has every rank's file operations pass through io_faults.cpp.
   Words with_fault(const std::string& kind, int operation, int rank = 0) const;
