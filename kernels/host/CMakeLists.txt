@@ -15,6 +15,7 @@ add_library(dalle_host STATIC
   host_device.cpp
   image.cpp
   matmul.cpp
+  matrix_units.cpp
   memory.cpp
   packed_product.cpp
   parallel.cpp

@@ -1,6 +1,5 @@
 #include <array>
 #include <map>
-#include <oneapi/dnnl/dnnl.hpp>
 #include <tuple>
 #include <unordered_map>
 
@@ -8,12 +7,16 @@
 #include "kernels/host/compute.hpp"
 #include "kernels/host/fast_convolution.hpp"
 #include "kernels/host/float_rows.hpp"
+#include "kernels/host/onednn.hpp"
 
 namespace dalle::host {
 namespace {
 
-using Layout = dnnl::memory::desc;
 using Tag = dnnl::memory::format_tag;
+using onednn::describer;
+using onednn::engine;
+using onednn::floats_in;
+using onednn::Layout;
 using ops::ConvolutionShape;
 
 /// The three tensors of a convolution, in fp32. A pass computes one of them, or its gradient, from the
@@ -28,28 +31,7 @@ struct Operands {
 
 enum class Pass { forward, backward_input, backward_weight };
 
-const dnnl::engine& engine() {
-  static const dnnl::engine cpu(dnnl::engine::kind::cpu, 0);
-  return cpu;
-}
-
 Layout layout(const dnnl::memory::dims& sizes, Tag tag) { return {sizes, dnnl::memory::data_type::f32, tag}; }
-
-/// Version 3 of oneDNN describes a primitive in one step, and version 2 in two.
-template <class Primitive, class... Hint>
-auto describer(const dnnl::post_ops& afterwards, const Hint&... hint) {
-  return [&](const auto&... arguments) {
-    dnnl::primitive_attr attributes;
-    attributes.set_post_ops(afterwards);
-    attributes.set_scratchpad_mode(dnnl::scratchpad_mode::user);
-#if DNNL_VERSION_MAJOR >= 3
-    return typename Primitive::primitive_desc(engine(), arguments..., hint..., attributes);
-#else
-    return typename Primitive::primitive_desc(typename Primitive::desc(arguments...), attributes, engine(),
-                                              hint...);
-#endif
-  };
-}
 
 /// One pass for one shape. Pictures stay channels-last; weights are copied to the order that oneDNN likes.
 class Plan {
@@ -127,10 +109,6 @@ class Plan {
   }
 
  private:
-  static int64_t floats_in(const Layout& memory) {
-    return static_cast<int64_t>(ceil_div(memory.get_size(), sizeof(float)));
-  }
-
   Pass pass_;
   Layout in_;
   Layout out_;

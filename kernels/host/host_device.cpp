@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "kernels/host/bulk_copy.hpp"
 #include "kernels/host/compute.hpp"
+#include "kernels/host/matrix_units.hpp"
 #include "kernels/host/memory.hpp"
 #include "kernels/host/parallel.hpp"
 
@@ -53,8 +54,9 @@ class HostDevice final : public Device {
 
   std::string description() const override {
     const int threads = host::thread_count();
+    const std::string units = host::matrix_units();
     return "CPU (" + std::to_string(threads) + (threads == 1 ? " thread, " : " threads, ") +
-           host::instruction_set() + ")";
+           host::instruction_set() + (units.empty() ? "" : ", " + units) + ")";
   }
   DType preferred_precision() const override { return DType::fp32; }
 

@@ -5,6 +5,7 @@
 #include "base/portable.hpp"
 #include "kernels/host/compute.hpp"
 #include "kernels/host/few_rows.hpp"
+#include "kernels/host/matrix_units.hpp"
 #include "kernels/host/packed_product.hpp"
 #include "kernels/host/parallel.hpp"
 
@@ -59,6 +60,7 @@ std::pair<int64_t, int64_t> tile_shape(int64_t rows, int64_t cols, int64_t threa
 }  // namespace
 
 void compute(const ops::MatMul& op) {
+  if (multiply_on_matrix_units(op)) return;
   const int64_t rows = op.out.rows();
   const int64_t cols = op.out.cols();
   const auto tile =

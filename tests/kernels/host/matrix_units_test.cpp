@@ -1,0 +1,154 @@
+// In fp32 these tests drive oneDNN on any processor. In 16 bits they need one with units for the type.
+
+#include "kernels/host/matrix_units.hpp"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+
+#include "check/catalogue.hpp"
+#include "check/elements.hpp"
+#include "kernels/definitions.hpp"
+#include "kernels/host/float_rows.hpp"
+#include "kernels/host/host_device.hpp"
+
+namespace dalle::host {
+namespace {
+
+struct Size {
+  int64_t rows;
+  int64_t cols;
+  int64_t depth;
+  int64_t padding = 0;
+};
+
+enum Option : unsigned { kTransposeA = 1, kTransposeB = 2, kAccumulate = 4, kWideResult = 8, kChoices = 16 };
+
+check::Case product(DType type, Size size, unsigned options, const check::Values& values = {}) {
+  const auto build = [=](check::Operands& make) {
+    const auto layout = [&](int64_t rows, int64_t cols, bool transposed) {
+      return check::Layout{type, transposed ? cols : rows, transposed ? rows : cols, size.padding};
+    };
+    ops::MatMul op{.transpose_a = (options & kTransposeA) != 0,
+                   .transpose_b = (options & kTransposeB) != 0,
+                   .accumulate = (options & kAccumulate) != 0};
+    op.a = make.input("a", layout(size.rows, size.depth, op.transpose_a), values);
+    op.b = make.input("b", layout(size.depth, size.cols, op.transpose_b), values);
+    const DType out = (options & kWideResult) != 0 ? DType::fp32 : type;
+    op.out = check::result(make, "out", {out, size.rows, size.cols, 2 * size.padding},
+                           check::sum_of(size.depth), op.accumulate);
+    return op;
+  };
+  return {.name = testing::PrintToString(std::tuple(size.rows, size.cols, size.depth, size.padding, options)),
+          .build = build};
+}
+
+Device& cpu() {
+  static const auto device = make_host_device({.threads = 3});
+  return *device;
+}
+
+/// A kernel that multiplies the padding of its buffers by zero then shows.
+void fill_scratch_with_nans() {
+  constexpr int64_t kFloats = 1 << 17;
+  const Scratch scratch(kFloats);
+  std::fill_n(reinterpret_cast<unsigned char*>(scratch.data()), kFloats * sizeof(float), 0xFF);
+}
+
+class MatrixUnits : public testing::TestWithParam<DType> {
+ protected:
+  void SetUp() override {
+    if (type != DType::fp32 && !has_matrix_units(type)) GTEST_SKIP() << "no units for " << name_of(type);
+  }
+
+  bool multiply(const ops::MatMul& op) const {
+    return multiply_by_onednn(op, type == DType::fp32 ? OneDnnKernels::any : OneDnnKernels::on_matrix_units);
+  }
+
+  /// Empty if oneDNN refuses.
+  std::vector<check::Result> results_of(const check::Case& which) const {
+    check::Operands operands(cpu(), rng::derive(0, which.name), which.misaligned);
+    const auto op = std::get<ops::MatMul>(which.build(operands));
+    return validate(op) && multiply(op) ? operands.results() : std::vector<check::Result>();
+  }
+
+  /// Returns whether oneDNN took the product. Its versions differ in the 16-bit layouts that they refuse.
+  bool expect_as_defined(const check::Case& which) const {
+    SCOPED_TRACE(which.name);
+    const auto results = results_of(which);
+    if (results.empty()) {
+      EXPECT_NE(type, DType::fp32);
+      return false;
+    }
+    EXPECT_EQ(check::compare(results, check::run(which, *test::make_definition_device())).complaint, "");
+    const Tensor in_the_way = cpu().empty(DType::fp32, 1, 192);
+    fill_scratch_with_nans();
+    EXPECT_TRUE(check::same_bits(results, results_of(which))) << "a second run differs";
+    return true;
+  }
+
+  DType type = GetParam();
+};
+
+TEST_P(MatrixUnits, TakeEveryOption) {
+  for (unsigned options = 0; options < kChoices; ++options) {
+    EXPECT_TRUE(expect_as_defined(product(type, {48, 64, 64}, options))) << options;
+    expect_as_defined(product(type, {17, 35, 33}, options));
+  }
+}
+
+TEST_P(MatrixUnits, KeepToStridesAtAnyAlignment) {
+  for (unsigned options = 0; options < kChoices; ++options) {
+    for (const int64_t padding : {0, 3, 8}) {
+      check::Case which = product(type, {35, 40, 38, padding}, options);
+      which.misaligned = padding == 8 ? 0 : check::kAllMisaligned;
+      expect_as_defined(which);
+    }
+  }
+}
+
+/// Deep enough to be summed in several parts.
+TEST_P(MatrixUnits, RoundOnce) {
+  for (const unsigned options : {kTransposeB + 0U, kAccumulate + 0U, kTransposeA + kAccumulate + kWideResult})
+    expect_as_defined(product(type, {16, 17, 4131}, options));
+}
+
+TEST_P(MatrixUnits, SpreadWhatIsNotFiniteAndNoFurther) {
+  // The starts and ends of rows, which a kernel that reads pairs could give to the neighbouring row.
+  const check::Values values{.planted = {{0, check::kNaN}, {65, check::kInfinity}, {165, check::kNaN}}};
+  for (unsigned options = 0; options < kChoices; ++options)
+    expect_as_defined(product(type, {33, 33, 33}, options, values));
+}
+
+INSTANTIATE_TEST_SUITE_P(Types, MatrixUnits, testing::ValuesIn(check::kFloatTypes),
+                         [](const auto& each) { return name_of(each.param); });
+
+TEST(OneDnnProducts, StayRightWhenThereAreMoreShapesThanPlans) {
+  const Tensor ones = cpu().empty(DType::fp32, 2, 300);
+  const Tensor out = cpu().empty(DType::fp32, 2, 2);
+  cpu().run(ops::Fill{.out = ones, .value = 1});
+  for (int64_t turn = 0; turn < 310; ++turn) {
+    const Tensor part = ones.col_range(0, 1 + turn % 300);
+    ASSERT_TRUE(
+        multiply_by_onednn({.a = part, .b = part, .out = out, .transpose_b = true}, OneDnnKernels::any));
+    ASSERT_EQ(cpu().download<float>(out), std::vector<float>(4, part.cols()));
+  }
+}
+
+TEST(OneDnnProducts, AreChosenOnlyIfLargeAndThereAreUnits) {
+  for (const DType type : check::kFloatTypes) {
+    const auto chosen = [&](Size size) {
+      return multiply_on_matrix_units({.a = cpu().zeros(type, size.rows, size.depth),
+                                       .b = cpu().zeros(type, size.depth, size.cols),
+                                       .out = cpu().empty(type, size.rows, size.cols)});
+    };
+    EXPECT_EQ(chosen({128, 128, 64}), has_matrix_units(type)) << name_of(type);
+    EXPECT_FALSE(chosen({32, 32, 32}));
+    EXPECT_FALSE(chosen({4, 512, 512}));
+    const std::string description = cpu().description();
+    EXPECT_EQ(description.find(name_of(type)) != std::string::npos, has_matrix_units(type)) << description;
+  }
+}
+
+}  // namespace
+}  // namespace dalle::host
