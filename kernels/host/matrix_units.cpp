@@ -21,6 +21,8 @@ using onednn::Layout;
 constexpr int64_t kLeastSide = 16;
 /// Some tens of microseconds of our own product, beside which a call of oneDNN should be short.
 constexpr int64_t kLeastMultiplications = int64_t{1} << 20;
+/// The 16-bit elements in a row of an AMX tile.
+constexpr int64_t kTileDepth = 32;
 /// A step has a few dozen shapes.
 constexpr std::size_t kMostPlans = 256;
 
@@ -35,6 +37,12 @@ bool processor_has(dnnl::cpu_isa wanted) {
 bool runs_on_matrix_units(std::string_view kernel, DType type) {
   return has_matrix_units(type) && kernel.starts_with("brg") &&
          (type == DType::bf16 || kernel.find("amx") != std::string_view::npos);
+}
+
+/// oneDNN 3 may fill up a tile with what follows a row of `a`, and multiply that by zero. A NaN there would
+/// reach results that do not depend on it. The other operands are copied first.
+bool may_read_past_rows(const ops::MatMul& op) {
+  return op.a.type() != DType::fp32 && !op.transpose_a && op.a.cols() % kTileDepth != 0;
 }
 
 Layout layout_of(const Tensor& matrix, bool transposed) {
@@ -135,6 +143,7 @@ bool multiply_on_matrix_units(const ops::MatMul& op) {
 }
 
 bool multiply_by_onednn(const ops::MatMul& op, OneDnnKernels allowed) {
+  if (may_read_past_rows(op)) return false;
   try {
     std::optional<Plan>& plan = plan_for(op, allowed);
     if (plan) plan->run(op);

@@ -14,7 +14,7 @@ std::string matrix_units();
 bool has_matrix_units(DType type);
 
 /// Computes the product on all threads. Returns false, with nothing written, if there are no units for its
-/// type, it is too small to gain from them, or oneDNN has no kernel of theirs for its layout.
+/// type, it is too small to gain from them, or oneDNN has no sound kernel of theirs for its layout.
 bool multiply_on_matrix_units(const ops::MatMul& op);
 
 enum class OneDnnKernels { on_matrix_units, any };
