@@ -229,8 +229,7 @@ Operation residual(Operands& make, const Setup& setup) {
                        unless_bare(make, "bias", setup),
                        unless_bare(make, "scale", setup),
                        setup.has("in place") ? stream : make.output("out", setup.fp32()),
-                       dropout(make, setup),
-                       setup.has("subtract")};
+                       dropout(make, setup)};
 }
 
 Operation residual_backward(Operands& make, const Setup& setup) {
@@ -354,7 +353,7 @@ void add_row_cases(Catalogue& all) {
   add_sweep(all, {"GatedGeluBackward", gated_gelu_backward, 6, {"remaking", "dropout", "in place"}});
   add_sweep(all, {"Gelu", gelu, 3, {"quick", "in place"}});
   add_sweep(all, {"GeluBackward", gelu_backward, 5, {"quick", "in place"}});
-  add_sweep(all, {"Residual", residual, 5, {"dropout", "in place", "bare", "subtract"}});
+  add_sweep(all, {"Residual", residual, 5, {"dropout", "in place", "bare"}});
   add_sweep(all, {"ResidualBackward", residual_backward, 7, {"dropout", "in place", "bare", "no d_bias"}});
   add_sweep(all, {"Rotary", rotary, 2, {"part of a head", "inverse"}});
   add_sweep(

@@ -60,10 +60,8 @@ Operation divide_by_maximum(Operands& make, const Setup& setup) {
 
 Operation divide_by_maximum_backward(Operands& make, const Setup& setup) {
   const Tensor d_out = source(make, "d_out", setup, setup.fp32(), {}, setup.spoiled());
-  const bool accumulate = setup.has("accumulate");
-  return ops::DivideByMaximumBackward{
-      make.input("maxima", setup.per_row()), d_out,
-      setup.has("in place") ? d_out : result(make, "d_x", setup.fp32(), {}, accumulate), accumulate};
+  return ops::DivideByMaximumBackward{make.input("maxima", setup.per_row()), d_out,
+                                      setup.has("in place") ? d_out : make.output("d_x", setup.fp32())};
 }
 
 /// Heads are a part of wider rows, as those of q and k are.
@@ -110,8 +108,7 @@ void add_sequence_cases(Catalogue& all) {
   add_sweep(all, {"MeanRows", mean_rows, 3, {"lengths"}, {fp32}});
   add_sweep(all, {"MeanRowsBackward", mean_rows_backward, 3, {"lengths"}, {fp32}});
   add_sweep(all, {"DivideByMaximum", divide_by_maximum, 3, {"negative", "in place"}, {fp32}});
-  add_sweep(all,
-            {"DivideByMaximumBackward", divide_by_maximum_backward, 3, {"accumulate", "in place"}, {fp32}});
+  add_sweep(all, {"DivideByMaximumBackward", divide_by_maximum_backward, 3, {"in place"}, {fp32}});
   add_sweep(all, {"Normalize", normalize, 3, {"heads", "learnt", "in place"}});
   add_sweep(all, {"NormalizeBackward", normalize_backward, 4, {"heads", "learnt", "in place"}});
 }

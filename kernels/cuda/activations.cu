@@ -244,7 +244,6 @@ struct ResidualBody {
   Branch<T> branch;
   const float* stream;
   float* out;
-  float sign;
 
   template <int N>
   __device__ void operator()(Width<N>, int64_t col, RowWalk rows) const {
@@ -252,7 +251,7 @@ struct ResidualBody {
                             [&](int64_t row, Floats<N>& biased, const Floats<N>& scale, Floats<N>& sum) {
                               apply_dropout(branch.dropout, row, col, biased);
 #pragma unroll
-                              for (int i = 0; i < N; ++i) sum[i] += sign * scale[i] * biased[i];
+                              for (int i = 0; i < N; ++i) sum[i] += scale[i] * biased[i];
                               store_floats(out + row * branch.cols + col, sum);
                             });
   }
@@ -342,10 +341,9 @@ void execute(Context& context, const ops::GeluBackward& op) {
 void execute(Context& context, const ops::Residual& op) {
   const bool wide = rows_are_packs(kFloatPack, op.stream, op.branch, op.bias, op.scale, op.out);
   dispatch_float(op.branch.type(), [&]<class T>(T) {
-    launch_by_column<kFloatPack>(
-        context, wide, op.out.rows(), op.out.cols(),
-        ResidualBody<T>{Branch<T>(op, op.branch, op.out.cols()), op.stream.data<float>(),
-                        op.out.data<float>(), op.subtract ? -1.0F : 1.0F});
+    launch_by_column<kFloatPack>(context, wide, op.out.rows(), op.out.cols(),
+                                 ResidualBody<T>{Branch<T>(op, op.branch, op.out.cols()),
+                                                 op.stream.data<float>(), op.out.data<float>()});
   });
 }
 

@@ -34,16 +34,14 @@ struct DivideBackwardBody {
   const float* d_out;
   float* d_x;
   int64_t cols;
-  bool accumulate;
 
   template <int N>
   __device__ void operator()(Width<N>, int64_t col, RowWalk rows) const {
     for (const int64_t row : rows) {
-      const Floats<N> gradient = load_floats<N>(d_out + row * cols + col);
-      Floats<N> sum = load_or<N>(accumulate ? d_x : nullptr, row * cols + col, 0);
+      Floats<N> gradient = load_floats<N>(d_out + row * cols + col);
 #pragma unroll
-      for (int i = 0; i < N; ++i) sum[i] += gradient[i] / maxima[row];
-      store_floats(d_x + row * cols + col, sum);
+      for (int i = 0; i < N; ++i) gradient[i] /= maxima[row];
+      store_floats(d_x + row * cols + col, gradient);
     }
   }
 };
@@ -178,7 +176,7 @@ void execute(Context& context, const ops::DivideByMaximumBackward& op) {
   launch_by_column<kFloatPack>(context, rows_are_packs(kFloatPack, op.d_out, op.d_x), op.d_x.rows(),
                                op.d_x.cols(),
                                DivideBackwardBody{op.maxima.data<float>(), op.d_out.data<float>(),
-                                                  op.d_x.data<float>(), op.d_x.cols(), op.accumulate});
+                                                  op.d_x.data<float>(), op.d_x.cols()});
 }
 
 void execute(Context& context, const ops::Normalize& op) {

@@ -158,7 +158,6 @@ void residual(const ops::Residual& op) {
   parallel_ranges(op.out.rows(), cols, [&](int64_t begin, int64_t end) HWY_ATTR {
     const float* bias = biases.data();
     const float* scale = scales.data();
-    const Floats sign = splat(op.subtract ? -1 : 1);
     const FloatRows branches(op.branch);
     for (int64_t row = begin; row < end; ++row) {
       const RowDropout dropout(op.dropout, row);
@@ -167,7 +166,7 @@ void residual(const ops::Residual& op) {
       float* out = row_of(op.out, row);
       for_each_vector(cols, [&](auto at) DALLE_LANES {
         const Floats kept = dropout.apply(at.load(branch) + at.load(bias), at.col);
-        at.store(hn::MulAdd(sign * at.load(scale), kept, at.load(stream)), out);
+        at.store(hn::MulAdd(at.load(scale), kept, at.load(stream)), out);
       });
     }
   });

@@ -66,15 +66,11 @@ void divide_by_maximum(const ops::DivideByMaximum& op) {
 
 void divide_by_maximum_backward(const ops::DivideByMaximumBackward& op) {
   parallel_ranges(op.d_x.rows(), op.d_x.cols(), [&](int64_t begin, int64_t end) HWY_ATTR {
-    const bool accumulate = op.accumulate;
     for (int64_t row = begin; row < end; ++row) {
       const float* d_out = row_of(op.d_out, row);
       float* d_x = row_of(op.d_x, row);
       const Floats maximum = splat(op.maxima.data<float>()[row]);
-      for_each_vector(op.d_x.cols(), [&](auto at) DALLE_LANES {
-        const Floats d = at.load(d_out) / maximum;
-        at.store(accumulate ? at.load(d_x) + d : d, d_x);
-      });
+      for_each_vector(op.d_x.cols(), [&](auto at) DALLE_LANES { at.store(at.load(d_out) / maximum, d_x); });
     }
   });
 }

@@ -84,8 +84,7 @@ struct DivideByMaximum {
 struct DivideByMaximumBackward {
   Tensor maxima;
   Tensor d_out;  // fp32
-  Tensor d_x;    // fp32; written, or added to if `accumulate`; may be `d_out` itself
-  bool accumulate = false;
+  Tensor d_x;    // fp32; written; may be `d_out` itself
 };
 
 /// The length of normalised vectors: `fixed`, times exp(min(log_scale, max_log_scale)) if that is given.

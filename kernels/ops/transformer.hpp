@@ -72,7 +72,6 @@ struct Residual {
   Tensor scale;   // optional
   Tensor out;     // fp32; may be `stream` itself
   Dropout dropout;
-  bool subtract = false;  // takes the branch from the stream instead
 };
 
 /// The stream's own gradient is d_out unchanged. `branch` and `bias` are read only if there is a scale.

@@ -107,7 +107,7 @@ void definition(const ops::DivideByMaximum& op) {
 
 void definition(const ops::DivideByMaximumBackward& op) {
   const Matrix maxima(op.maxima), d_out(op.d_out);
-  tabulate(op.d_x, [&](Index r, Index c) { return d_out(r, c) / maxima[r]; }).write_to(op.d_x, op.accumulate);
+  tabulate(op.d_x, [&](Index r, Index c) { return d_out(r, c) / maxima[r]; }).write_to(op.d_x);
 }
 
 void definition(const ops::Normalize& op) {

@@ -223,8 +223,7 @@ void definition(const ops::Residual& op) {
   const Matrix stream(op.stream), scale = vector_or(op.scale, op.out.cols(), 1),
                                   branch = plus_bias(op.branch, op.bias);
   tabulate(op.out, [&](Index r, Index c) {
-    return (op.stream ? stream(r, c) : 0) +
-           (op.subtract ? -1 : 1) * scale[c] * kept(op.dropout, r, c) * branch(r, c);
+    return (op.stream ? stream(r, c) : 0) + scale[c] * kept(op.dropout, r, c) * branch(r, c);
   }).write_to(op.out);
 }
 
