@@ -102,9 +102,11 @@ nn::Var Transformer::Branch::apply(nn::Pass& pass, const nn::Var& x, const nn::V
                                    const Attend& attend, const Shift& shift) const {
   const timeline::Span span(timeline::Activity::compute, attends() ? "attention" : "feed-forward");
   const Dropout drop = pass.next_dropout(dropout, length);
-  nn::Var y = layer_norm(pass, x, norm);
-  if (shift) y = shift(number, y);
-  y = project(pass, y, expand.weight);
+  const auto prepare = [&pass, x, shift, *this] {
+    const nn::Var normed = layer_norm(pass, x, norm);
+    return shift ? shift(number, normed) : normed;
+  };
+  nn::Var y = project_prepared(pass, prepare, expand.weight);
   y = attends() ? project(pass, attend(layer(), y), contract.weight)
                 : project_gated_gelu(pass, y, expand.bias, drop, contract.weight);
 

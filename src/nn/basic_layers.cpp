@@ -7,13 +7,17 @@
 namespace dalle::nn {
 namespace {
 
-Var multiply(Pass& pass, const Var& x, const Parameter& weight, bool transposed, DType type) {
+/// With `remake`, which gives x again, the tape does not keep x.
+Var multiply(Pass& pass, const Var& x, const Parameter& weight, bool transposed, DType type,
+             std::function<Var()> remake = {}) {
   const Tensor operand = pass.as_type(x.value, pass.precision());
   Var y = pass.activation(type, operand.rows(), transposed ? weight.rows : weight.cols);
   pass.device().run(
       ops::MatMul{.a = operand, .b = pass.weight(weight), .out = y.value, .transpose_b = transposed});
 
-  pass.record({weight}, [&pass, operand, weight, transposed, to_x = x.gradient, from_y = y.gradient] {
+  const Tensor kept = remake ? Tensor() : operand;
+  pass.record({weight}, [&pass, kept, remake = std::move(remake), weight, transposed, to_x = x.gradient,
+                         from_y = y.gradient] {
     Device& device = pass.device();
     const Tensor d_y = pass.as_type(from_y.take(device), pass.precision());
     if (to_x) {
@@ -24,7 +28,9 @@ Var multiply(Pass& pass, const Var& x, const Parameter& weight, bool transposed,
                              .transpose_b = !transposed,
                              .accumulate = accumulate});
     }
-    pass.add_product(weight, transposed ? d_y : operand, transposed ? operand : d_y);
+    Tensor input = kept;
+    if (remake) pass.without_tape([&] { input = remake().value; });
+    pass.add_product(weight, transposed ? d_y : input, transposed ? input : d_y);
   });
   return y;
 }
@@ -47,6 +53,12 @@ Linear add_linear(ParameterSet& parameters, int unit, const std::string& name, i
 
 Var project(Pass& pass, const Var& x, const Parameter& weight) {
   return multiply(pass, x, weight, true, pass.precision());
+}
+
+Var project_prepared(Pass& pass, std::function<Var()> prepare, const Parameter& weight) {
+  const Var x = prepare();
+  if (pass.precision() != DType::fp32 || pass.recomputes()) return project(pass, x, weight);
+  return multiply(pass, x, weight, true, DType::fp32, std::move(prepare));
 }
 
 Var project_to_fp32(Pass& pass, const Var& x, const Parameter& weight) {
