@@ -6,7 +6,7 @@
 #include "data/bpe.hpp"
 #include "data/text/kinds.hpp"
 #include "data/text/reference_install.hpp"
-#include "io/picture_file.hpp"
+#include "io/file.hpp"
 #include "io/run_folder.hpp"
 #include "io/token_file.hpp"
 #include "tasks/formats/model_formats.hpp"
