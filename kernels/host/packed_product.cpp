@@ -46,6 +46,9 @@ HWY_NOINLINE void multiply_slices(const float* left, int64_t stride, const float
   }
 }
 
+/// Rows whose distance is a multiple of 4 KiB share one set of the first-level cache, which has 8 to 12 ways.
+bool rows_evict_each_other(const Tensor& left) { return kTileRows >= 8 && left.stride() % 1024 == 0; }
+
 /// A length in pieces of nearly equal size, which leave no sliver at the edge.
 class Cuts {
  public:
@@ -79,7 +82,7 @@ class Product {
       : op_(op),
         depth_(op.transpose_a ? op.a.rows() : op.a.cols()),
         narrows_(op.out.type() != DType::fp32),
-        left_in_place_(op.a.type() == DType::fp32 && !op.transpose_a),
+        left_in_place_(op.a.type() == DType::fp32 && !op.transpose_a && !rows_evict_each_other(op.a)),
         bands_(op.out.rows(), kBandRows, kBlockRows),
         columns_(op.out.cols(), kBlockCols, std::max(kTileCols, kLineFloats)),
         depths_(depth_, kBlockDepth, kLineFloats),

@@ -63,13 +63,14 @@ class Packer {
     cols_ = cols.count;
     padded_rows_ = along_depth_ ? round_up(rows_, kWidth) : rows_;
     padded_cols_ = along_depth_ ? cols_ : round_up(cols_, kWidth);
-    next_ = -kLead;
+    lead_ = std::clamp(ceil_div(padded_rows_, turns) + 2, kLeastLead, kMostLead);
+    next_ = -lead_;
     turns_ = turns;
     credit_ = 0;
   }
 
   HWY_INLINE void advance() {
-    credit_ += padded_rows_ + kLead;
+    credit_ += padded_rows_ + lead_;
     if (credit_ >= turns_) spend_credit();
   }
 
@@ -85,7 +86,8 @@ class Packer {
   static constexpr int64_t kSlice = kLeft ? kLeftSlice : kRightSlice;
   static constexpr int64_t kFloatsPerBlock = (kLeft ? kBlockRows : kBlockCols) / kWidth * kSlice;
   static constexpr int64_t kLongestRow = std::max(kBlockCols, kBlockDepth);
-  static constexpr int64_t kLead = 6;
+  static constexpr int64_t kLeastLead = 6;
+  static constexpr int64_t kMostLead = 24;
 
   HWY_NOINLINE void spend_credit() {
     for (; credit_ >= turns_ && next_ < padded_rows_; credit_ -= turns_) take_row();
@@ -93,7 +95,7 @@ class Packer {
 
   HWY_INLINE void take_row() {
     const int64_t row = next_++;
-    if (row + kLead < rows_) prefetch_bytes(corner_ + (row + kLead) * row_bytes_, cols_ * element_bytes_);
+    if (row + lead_ < rows_) prefetch_bytes(corner_ + (row + lead_) * row_bytes_, cols_ * element_bytes_);
     if (row < 0) return;
     if (!along_depth_) {
       spread(row);
@@ -157,6 +159,8 @@ class Packer {
   int64_t cols_ = 0;
   int64_t padded_rows_ = 0;
   int64_t padded_cols_ = 0;
+  /// Rows between the one that is asked for and the one that is packed: more than a turn's.
+  int64_t lead_ = 0;
   int64_t next_ = 0;
   int64_t turns_ = 1;
   int64_t credit_ = 0;
