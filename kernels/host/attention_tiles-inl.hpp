@@ -152,13 +152,13 @@ class Head {
 
   /// out[rows, dim] = a[rows, depth] b[depth, dim], or out += that, where b and out are compact rows.
   void mix_rows(LeftFactor a, float* b, float* out, int64_t rows, int64_t depth, bool accumulate) const {
-    for (int64_t col = 0; col < dim(); col += kPanel)
-      multiply_panel(a, {b + col, stride_}, {out + col, stride_}, rows, depth, accumulate, &coming_);
+    multiply_panels(a, {b, stride_}, {out, stride_}, rows, ceil_div(dim(), kPanel), depth, accumulate,
+                    &coming_);
   }
 
   /// out[count, kPanel] = compact rows times a block's columns, [dim, kPanel].
   void dot_rows(const float* rows, int64_t count, float* columns, Panel out) const {
-    multiply_panel({rows, stride_, 1}, {columns}, out, count, dim(), false, &coming_);
+    multiply_panels({rows, stride_, 1}, {columns}, out, count, 1, dim(), false, &coming_);
   }
 
   /// dot_rows of the tile's keys, with -infinity for pairs that do not meet.

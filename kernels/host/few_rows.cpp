@@ -88,11 +88,9 @@ void multiply_by_panels(const ops::MatMul& op) {
     if (op.accumulate) transpose(out, op.out.stride(), product, stride, rows, cols);
     for (int64_t k = 0; k < depth; k += kPieceDepth) {
       foresee_next_piece(op.b, first, k, panels, coming);
-      for (int64_t row = 0; row < rows; row += kPanel) {
-        multiply_panel({row_of(op.b, first) + k, op.b.stride(), 1},
-                       {inputs.data() + row * depth + k * kPanel}, {product + row, stride}, cols,
-                       std::min(kPieceDepth, depth - k), op.accumulate || k > 0, &coming);
-      }
+      multiply_panels({row_of(op.b, first) + k, op.b.stride(), 1},
+                      {inputs.data() + k * kPanel, kPanel, kPanel * depth}, {product, stride}, cols, panels,
+                      std::min(kPieceDepth, depth - k), op.accumulate || k > 0, &coming);
     }
     transpose(product, stride, out, op.out.stride(), cols, rows);
   }

@@ -19,9 +19,8 @@ namespace dalle::host::HWY_NAMESPACE {
 constexpr int64_t kPanel = 16;
 constexpr int64_t kPanelVectors = kPanel / kLanes;
 
-/// Rows in a tile. Twelve sums keep two multiply-add units busy, and fit in sixteen registers with their
-/// operands.
-constexpr int kTall = std::max<int>(1, 12 / kPanelVectors);
+/// The most panels in a tile. Where one is a single vector, a tile of one loads as often as it multiplies.
+constexpr int kMostPanels = kPanelVectors == 1 ? 4 : 1;
 
 /// Element (i, k) is data[i * row_step + k * depth_step]. One of the steps is 1.
 struct LeftFactor {
@@ -30,10 +29,17 @@ struct LeftFactor {
   int64_t depth_step;
 };
 
-/// kPanel columns of a row-major matrix.
+/// kPanel columns of a row-major matrix, and where the panels after it lie.
 struct Panel {
   float* data;
   int64_t stride = kPanel;
+  int64_t panel_step = kPanel;
+
+  Panel after(int64_t panels) const { return {data + panels * panel_step, stride, panel_step}; }
+  /// The place of a row's vector, counted through the panels.
+  HWY_INLINE int64_t column(int vector) const {
+    return vector / kPanelVectors * panel_step + vector % kPanelVectors * kLanes;
+  }
 };
 
 /// Short rows that will be needed soon, too far apart for the processor to foresee. Products ask for a few
@@ -77,21 +83,21 @@ class ComingRows {
   int64_t credit_ = 0;
 };
 
-template <int kRows, bool kAlongDepth>
+template <int kRows, int kVectors, bool kAlongDepth>
 HWY_INLINE void multiply_tile(LeftFactor a, Panel b, Panel out, int64_t first_row, int64_t depth,
                               bool accumulate) {
   const int64_t row_step = kAlongDepth ? a.row_step : 1;
   const int64_t depth_step = kAlongDepth ? 1 : a.depth_step;
-  Floats sums[kRows * kPanelVectors];
-#pragma GCC unroll 16
-  for (int i = 0; i < kRows * kPanelVectors; ++i) sums[i] = splat(0);
+  Floats sums[kRows * kVectors];
+#pragma GCC unroll 24
+  for (int i = 0; i < kRows * kVectors; ++i) sums[i] = splat(0);
   const float* left = a.data + first_row * row_step;
   const float* right = b.data;
   const auto step = [&]() DALLE_LANES {
-#pragma GCC unroll 16
-    for (int i = 0; i < kRows * kPanelVectors; ++i) {
-      sums[i] = hn::MulAdd(splat(left[i / kPanelVectors * row_step]),
-                           hn::LoadU(kFloats, right + i % kPanelVectors * kLanes), sums[i]);
+#pragma GCC unroll 24
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      sums[i] = hn::MulAdd(splat(left[i / kVectors * row_step]),
+                           hn::LoadU(kFloats, right + b.column(i % kVectors)), sums[i]);
     }
     left += depth_step;
     right += b.stride;
@@ -102,32 +108,35 @@ HWY_INLINE void multiply_tile(LeftFactor a, Panel b, Panel out, int64_t first_ro
     const float* next = left + kRows * row_step;
 #pragma GCC unroll 16
     for (int i = 0; i < kRun; ++i) {
-      if (!kAlongDepth) __builtin_prefetch(right + 8 * b.stride);
+      if (!kAlongDepth && kVectors == kPanelVectors) __builtin_prefetch(right + 8 * b.stride);
       if (kAlongDepth && i < kRows) __builtin_prefetch(next + i * row_step);
       step();
     }
   }
   for (int64_t k = depth % kRun; k > 0; --k) step();
   float* corner = out.data + first_row * out.stride;
-  const auto place = [&](int i) {
-    return corner + i / kPanelVectors * out.stride + i % kPanelVectors * kLanes;
+  const auto place = [&](int i) DALLE_LANES {
+    return corner + i / kVectors * out.stride + out.column(i % kVectors);
   };
   if (accumulate) {
-#pragma GCC unroll 16
-    for (int i = 0; i < kRows * kPanelVectors; ++i) sums[i] = sums[i] + hn::LoadU(kFloats, place(i));
+#pragma GCC unroll 24
+    for (int i = 0; i < kRows * kVectors; ++i) sums[i] = sums[i] + hn::LoadU(kFloats, place(i));
   }
-#pragma GCC unroll 16
-  for (int i = 0; i < kRows * kPanelVectors; ++i) hn::StoreU(sums[i], kFloats, place(i));
+#pragma GCC unroll 24
+  for (int i = 0; i < kRows * kVectors; ++i) hn::StoreU(sums[i], kFloats, place(i));
 }
 
-template <bool kAlongDepth>
-HWY_NOINLINE void multiply_tiles(LeftFactor a, Panel b, Panel out, int64_t rows, int64_t depth,
-                                 bool accumulate, ComingRows* coming) {
-  constexpr int kShort = std::max<int>(1, 8 / kPanelVectors);
+template <int kPanels, bool kAlongDepth>
+HWY_NOINLINE void multiply_tiles(const LeftFactor& a, const Panel& b, const Panel& out, int64_t rows,
+                                 int64_t depth, bool accumulate, ComingRows* coming) {
+  constexpr int kVectors = kPanels * kPanelVectors;
+  // Twelve sums keep two multiply-add units busy, and fit in 16 registers with their operands; 24 fit in 32.
+  constexpr int kTall = std::max(1, (kPanels == 1 ? 12 : 24) / kVectors);
+  constexpr int kShort = std::max(1, kTall * 2 / 3);
   int64_t row = 0;
   const auto take = [&]<int kRows>() DALLE_LANES {
-    if (coming != nullptr) coming->ask(kRows * kPanel * depth);
-    multiply_tile<kRows, kAlongDepth>(a, b, out, row, depth, accumulate);
+    if (coming != nullptr) coming->ask(kRows * kPanels * kPanel * depth);
+    multiply_tile<kRows, kVectors, kAlongDepth>(a, b, out, row, depth, accumulate);
     row += kRows;
   };
   while (rows - row >= kTall && rows - row != 2 * kShort) take.template operator()<kTall>();
@@ -135,11 +144,18 @@ HWY_NOINLINE void multiply_tiles(LeftFactor a, Panel b, Panel out, int64_t rows,
   while (row < rows) take.template operator()<1>();
 }
 
-/// out[rows, kPanel] = a[rows, depth] b[depth, kPanel], or out += that.
-HWY_INLINE void multiply_panel(LeftFactor a, Panel b, Panel out, int64_t rows, int64_t depth, bool accumulate,
-                               ComingRows* coming = nullptr) {
-  (a.depth_step == 1 ? multiply_tiles<true> : multiply_tiles<false>)(a, b, out, rows, depth, accumulate,
-                                                                     coming);
+/// out[rows, panels * kPanel] = a[rows, depth] b[depth, panels * kPanel], or out += that.
+template <int kPanels = kMostPanels>
+HWY_INLINE void multiply_panels(LeftFactor a, Panel b, Panel out, int64_t rows, int64_t panels, int64_t depth,
+                                bool accumulate, ComingRows* coming = nullptr) {
+  const auto multiply = a.depth_step == 1 ? multiply_tiles<kPanels, true> : multiply_tiles<kPanels, false>;
+  int64_t done = 0;
+  for (; done + kPanels <= panels; done += kPanels)
+    multiply(a, b.after(done), out.after(done), rows, depth, accumulate, coming);
+  if constexpr (kPanels > 1) {
+    multiply_panels<kPanels / 2>(a, b.after(done), out.after(done), rows, panels - done, depth, accumulate,
+                                 coming);
+  }
 }
 
 /// A transposition takes kLanes rows of this many columns at once.

@@ -48,11 +48,9 @@ void convolve_pixels(const ops::Convolution& op, float* panels, const float* bia
   const Scratch sums(count * sum_stride);
   for (int64_t tap = 0; tap < taps; ++tap) {
     gather_tap(op, tap, first, count, inputs.data(), in_stride);
-    for (int64_t channel = 0; channel < channels; channel += kPanel) {
-      multiply_panel({inputs.data(), in_stride, 1},
-                     {panels + channel * op.weight.cols() + tap * kPanel, taps * kPanel},
-                     {sums.data() + channel, sum_stride}, count, depth, tap > 0);
-    }
+    multiply_panels({inputs.data(), in_stride, 1},
+                    {panels + tap * kPanel, taps * kPanel, kPanel * op.weight.cols()},
+                    {sums.data(), sum_stride}, count, channels / kPanel, depth, tap > 0);
   }
   const Floats floor = relu_floor(op.relu);
   for (int64_t pixel = 0; pixel < count; ++pixel) {

@@ -32,7 +32,7 @@ constexpr float kNear2 = kNear * kNear;
 constexpr float kFar2 = kFar * kFar;
 
 /// Tiles that a thread takes at once: enough to pay for transforming the weights again, and a multiple of the
-/// rows that multiply_panel takes.
+/// rows that multiply_panels takes.
 constexpr int64_t kMostTiles = 96;
 /// Input channels in one running sum. The output transform magnifies its rounding errors, so it stays short.
 constexpr int64_t kMostDepth = 64;
@@ -178,8 +178,8 @@ class Worker {
           for (const float* pixel : out_[tile]) hwy::Prefetch(pixel + channel);
         }
         for (int64_t first = 0; first < depth_; first += kMostDepth) {
-          multiply_panel({inputs_[point] + first, stride_, 1}, {weights_[point] + first * kPanel},
-                         {products_[point]}, tiles, std::min(kMostDepth, depth_ - first), first > 0);
+          multiply_panels({inputs_[point] + first, stride_, 1}, {weights_[point] + first * kPanel},
+                          {products_[point]}, tiles, 1, std::min(kMostDepth, depth_ - first), first > 0);
         }
       }
       for (int64_t tile = 0; tile < tiles; ++tile) transform_output(tile, channel);
