@@ -1,5 +1,7 @@
 // Attention that never stores more than one tile of scores.
 
+#include <utility>
+
 #include "kernels/host/attention_schedule.hpp"
 #include "kernels/host/compute.hpp"
 #include "kernels/host/float_rows.hpp"
@@ -49,48 +51,103 @@ struct RunningSoftmax {
   PerMember correction;
 };
 
-void forward_block(const ops::Attention& op, const Head& head, int64_t index, int64_t block) {
-  const Members members = head.members(block);
-  const int64_t stride = head.stride();
-  const Scratch memory(2 * kPanel * stride);
-  // The queries, until their columns are made, and then the result.
-  float* rows = memory.data();
-  float* queries = rows + kPanel * stride;
-  Channels(op.qkv, op.shape, index).read(members, rows, stride);
-  transpose(rows, stride, queries, kPanel, kPanel, head.dim());
+/// The forward pass of consecutive blocks of one head.
+class Group {
+ public:
+  Group(const ops::Attention& op, const Head& head, int64_t index, int64_t first_block)
+      : op_(op),
+        head_(head),
+        index_(index),
+        first_block_(first_block),
+        blocks_(std::min(kBlocksAtOnce, head.blocks() - first_block)),
+        block_size_(kPanel * head.stride()),
+        memory_(2 * kBlocksAtOnce * block_size_) {}
 
-  RunningSoftmax running;
-  bool started = false;
-  head.for_each_tile(block, [&](const Tile& tile) HWY_ATTR {
-    alignas(64) float weights[kTileKeys * kPanel];
-    head.score(tile, queries, {weights});
-    running.take(weights, tile.count, head.scale());
-    for (int64_t i = 0; started && i < kPanel; ++i)
-      scale_row(rows + i * stride, running.correction[i], rows + i * stride, head.dim());
-    head.mix_rows({weights, 1, kPanel}, tile.rows.values, rows, kPanel, tile.count, started);
-    started = true;
-  });
-
-  const Channels out(op.out, op.shape, index);
-  for (int64_t i = 0; i < kPanel; ++i, rows += stride) {
-    if (members[i] < 0) continue;
-    scale_row(rows, 1 / running.sum[i], rows, head.dim());
-    out.write(rows, members[i]);
-    row_of(op.log_sum_exp, index)[members[i]] = running.maximum[i] + std::log(running.sum[i]);
+  void run() {
+    for (int64_t block = 0; block < blocks_; ++block) {
+      Channels(op_.qkv, op_.shape, index_)
+          .read(head_.members(first_block_ + block), rows(block), head_.stride());
+      transpose(rows(block), head_.stride(), columns(block), kPanel, kPanel, head_.dim());
+    }
+    for (int64_t first = 0; first < head_.dense_end(first_block_ + blocks_ - 1); first += kTileKeys) {
+      std::array<Tile, kBlocksAtOnce> tiles;
+      for (int64_t block = 0; block < blocks_; ++block)
+        tiles[block] = head_.dense_tile(first_block_ + block, first);
+      meet(0, std::span(tiles).first(blocks_));
+    }
+    for (int64_t block = 0; block < blocks_; ++block) {
+      head_.for_each_indexed_tile(first_block_ + block,
+                                  [&](const Tile& tile) HWY_ATTR { meet(block, {&tile, 1}); });
+      write(block);
+    }
   }
-}
+
+ private:
+  /// The queries, until their columns are made, and then the result.
+  float* rows(int64_t block) const { return memory_.data() + block * block_size_; }
+  float* columns(int64_t block) const { return rows(kBlocksAtOnce + block); }
+
+  /// Each block from `block` on has a tile.
+  void meet(int64_t block, std::span<const Tile> tiles) {
+    alignas(64) float scores[kBlocksAtOnce * kTileKeys * kPanel];
+    Panel weights{scores, kPanel, kTileKeys * kPanel};
+    head_.dot_rows(tiles, &KeyRows::keys, {columns(block), kPanel, block_size_}, weights);
+    for (const Tile& tile : tiles) {
+      if (tile.count > 0) add_values(block, tile, weights);
+      weights = weights.after(1);
+      ++block;
+    }
+  }
+
+  void add_values(int64_t block, const Tile& tile, Panel weights) {
+    Head::mask(tile, weights);
+    running_[block].take(weights.data, tile.count, head_.scale());
+    const bool started = std::exchange(started_[block], true);
+    float* row = rows(block);
+    for (int64_t i = 0; started && i < kPanel; ++i, row += head_.stride())
+      scale_row(row, running_[block].correction[i], row, head_.dim());
+    head_.mix_rows({weights.data, 1, kPanel}, tile.rows.values, rows(block), kPanel, tile.count, started);
+  }
+
+  void write(int64_t block) const {
+    const Members members = head_.members(first_block_ + block);
+    const RunningSoftmax& running = running_[block];
+    const Channels out(op_.out, op_.shape, index_);
+    float* row = rows(block);
+    for (int64_t i = 0; i < kPanel; ++i, row += head_.stride()) {
+      if (members[i] < 0) continue;
+      scale_row(row, 1 / running.sum[i], row, head_.dim());
+      out.write(row, members[i]);
+      row_of(op_.log_sum_exp, index_)[members[i]] = running.maximum[i] + std::log(running.sum[i]);
+    }
+  }
+
+  const ops::Attention& op_;
+  const Head& head_;
+  int64_t index_;
+  int64_t first_block_;
+  int64_t blocks_;
+  int64_t block_size_;
+  Scratch memory_;
+  std::array<RunningSoftmax, kBlocksAtOnce> running_;
+  std::array<bool, kBlocksAtOnce> started_{};
+};
 
 void attention(const ops::Attention& op) {
   const ops::AttentionShape& shape = op.shape;
-  AttentionSchedule(shape, kPanel).run([&](int64_t index, int64_t first, int64_t step, int64_t) HWY_ATTR {
-    const Head head(op.qkv, shape, op.pattern, index);
-    if (const int64_t next = index + 1; next < shape.batch * shape.heads) {
-      head.foresee(
-          {{op.qkv, shape, next, 1}, {op.qkv, shape, next, 2}, {op.qkv, shape, next}, {op.out, shape, next}},
-          2);
-    }
-    for (int64_t block = first; block < head.blocks(); block += step) forward_block(op, head, index, block);
-  });
+  AttentionSchedule(shape, kBlocksAtOnce * kPanel)
+      .run([&](int64_t index, int64_t first, int64_t step, int64_t) HWY_ATTR {
+        const Head head(op.qkv, shape, op.pattern, index);
+        if (const int64_t next = index + 1; next < shape.batch * shape.heads) {
+          head.foresee({{op.qkv, shape, next, 1},
+                        {op.qkv, shape, next, 2},
+                        {op.qkv, shape, next},
+                        {op.out, shape, next}},
+                       2);
+        }
+        for (int64_t block = first * kBlocksAtOnce; block < head.blocks(); block += step * kBlocksAtOnce)
+          Group(op, head, index, block).run();
+      });
 }
 
 int64_t count_pairs(const ops::AttentionPattern& pattern, int64_t length) {
@@ -98,8 +155,10 @@ int64_t count_pairs(const ops::AttentionPattern& pattern, int64_t length) {
   const VectorOr zeros(Tensor(), 3 * length, 0);
   const Head head(zeros.tensor().reshaped(length, 3), shape, pattern, 0);
   int64_t pairs = 0;
-  for (int64_t block = 0; block < head.blocks(); ++block)
-    head.for_each_tile(block, [&](const Tile& tile) { pairs += tile.count * kPanel; });
+  for (int64_t block = 0; block < head.blocks(); ++block) {
+    pairs += head.dense_end(block) * kPanel;
+    head.for_each_indexed_tile(block, [&](const Tile& tile) { pairs += tile.count * kPanel; });
+  }
   return pairs;
 }
 

@@ -86,11 +86,20 @@ class Group {
     }
   }
 
-  /// Makes a block's P and dS, and adds to its dQ.
-  void differentiate(int64_t block, const Tile& tile) {
-    head_.score(tile, of_block(kQueryColumns, block), {weights(block), kScoreStride});
-    head_.dot_rows(tile.rows.values, tile.count, of_block(kDOutColumns, block),
+  /// Makes P and dS, and adds to dQ, for each block from `block` on that has a tile.
+  void differentiate(int64_t block, std::span<const Tile> tiles) {
+    head_.dot_rows(tiles, &KeyRows::keys, {of_block(kQueryColumns, block), kPanel, block_size_},
+                   {weights(block), kScoreStride});
+    head_.dot_rows(tiles, &KeyRows::values, {of_block(kDOutColumns, block), kPanel, block_size_},
                    {d_scores(block), kScoreStride});
+    for (const Tile& tile : tiles) {
+      if (tile.count > 0) pass_softmax(block, tile);
+      ++block;
+    }
+  }
+
+  void pass_softmax(int64_t block, const Tile& tile) {
+    Head::mask(tile, {weights(block), kScoreStride});
     const Floats scale = splat(head_.scale());
     for_each_vector(kPanel, [&](auto at) DALLE_LANES {
       const Floats normaliser = at.load(normaliser_[block].data());
@@ -108,18 +117,17 @@ class Group {
   }
 
   void meet_dense_keys(int64_t first) {
-    std::array<int64_t, kGroupBlocks> counts{};
-    for (int64_t block = 0; block < blocks_; ++block) {
-      const Tile tile = head_.dense_tile(first_block_ + block, first);
-      counts[block] = tile.count;
-      if (tile.count > 0) differentiate(block, tile);
-    }
+    std::array<Tile, kGroupBlocks> tiles;
+    for (int64_t block = 0; block < blocks_; ++block)
+      tiles[block] = head_.dense_tile(first_block_ + block, first);
+    for (int64_t block = 0; block < blocks_; block += kBlocksAtOnce)
+      differentiate(block, std::span(tiles).subspan(block, std::min(kBlocksAtOnce, blocks_ - block)));
     // The keys that a block is the first to see are seen by all later ones.
-    for (int64_t block = 0, key = 0; block < blocks_; key = counts[block++]) {
+    for (int64_t block = 0, key = 0; block < blocks_; key = tiles[block++].count) {
       const auto add = [&](const float* factors, Matrix rows, float* sums) {
         head_.mix_rows({factors + key * kScoreStride, kScoreStride, 1}, of_block(rows, block),
-                       sums + (first + key) * head_.stride(), counts[block] - key, (blocks_ - block) * kPanel,
-                       true);
+                       sums + (first + key) * head_.stride(), tiles[block].count - key,
+                       (blocks_ - block) * kPanel, true);
       };
       add(d_scores(block), kQueries, sums_.keys);
       add(weights(block), kDOut, sums_.values);
@@ -127,7 +135,7 @@ class Group {
   }
 
   void meet_indexed_keys(int64_t block, const Tile& tile) {
-    differentiate(block, tile);
+    differentiate(block, {&tile, 1});
     const int64_t stride = head_.stride();
     const Scratch terms(kTileKeys * stride);
     const auto add = [&](const float* factors, Matrix rows, float* sums) {

@@ -7,6 +7,7 @@
 #endif
 
 #include <array>
+#include <span>
 
 #include "kernels/host/float_rows.hpp"
 #include "kernels/host/panels-inl.hpp"
@@ -23,6 +24,9 @@ static_assert(kPanel == ops::kPatternBlock);
 
 /// The most keys in a tile. It is the depth of some products, which are slow if that is short.
 constexpr int64_t kTileKeys = 144;
+
+/// Neighbouring blocks whose scores come from one product, as a panel each.
+constexpr int64_t kBlocksAtOnce = kMostPanels;
 
 /// The positions of a block's queries, with -1 in spare places.
 using Members = std::array<int32_t, kPanel>;
@@ -156,19 +160,24 @@ class Head {
                     &coming_);
   }
 
-  /// out[count, kPanel] = compact rows times a block's columns, [dim, kPanel].
-  void dot_rows(const float* rows, int64_t count, float* columns, Panel out) const {
-    multiply_panels({rows, stride_, 1}, {columns}, out, count, 1, dim(), false, &coming_);
+  /// out[tile's keys, kPanel] = the tile's keys or values times a block's columns, [dim, kPanel], for the
+  /// tiles of neighbouring blocks, which have a panel each. A tile begins where the one before it does, and
+  /// is no shorter.
+  void dot_rows(std::span<const Tile> tiles, float* KeyRows::* part, Panel columns, Panel out) const {
+    for (int64_t block = 0, key = 0; block < std::ssize(tiles); key = tiles[block++].count) {
+      const Panel to{out.after(block).data + key * out.stride, out.stride, out.panel_step};
+      multiply_panels({tiles[block].rows.*part + key * stride_, stride_, 1}, columns.after(block), to,
+                      tiles[block].count - key, std::ssize(tiles) - block, dim(), false, &coming_);
+    }
   }
 
-  /// dot_rows of the tile's keys, with -infinity for pairs that do not meet.
-  void score(const Tile& tile, float* queries, Panel out) const {
-    dot_rows(tile.rows.keys, tile.count, queries, out);
+  /// Sets the scores of pairs that do not meet to -infinity.
+  static void mask(const Tile& tile, Panel out) {
     for (int64_t key = tile.unmasked; key < tile.count; ++key) {
-      const Ints mask = hn::Set(kInts, tile.masks[key - tile.unmasked]);
+      const Ints seers = hn::Set(kInts, tile.masks[key - tile.unmasked]);
       float* scores = out.data + key * out.stride;
       for_each_vector(kPanel, [&](auto at) DALLE_LANES {
-        const auto sees = hn::RebindMask(kFloats, hn::TestBit(mask, hn::LoadU(kInts, kMemberBits + at.col)));
+        const auto sees = hn::RebindMask(kFloats, hn::TestBit(seers, hn::LoadU(kInts, kMemberBits + at.col)));
         at.store(hn::IfThenElse(sees, at.load(scores), splat(-kInfinity)), scores);
       });
     }
@@ -203,13 +212,6 @@ class Head {
       }
       body(Tile{gathered_, count, 0, pattern_.keys.masks.data<int32_t>() + first, positions + first});
     }
-  }
-
-  /// Calls body(tile) for all the keys that any member of the block sees, and for no others.
-  template <class Body>
-  void for_each_tile(int64_t block, const Body& body) const {
-    for (int64_t first = 0; first < dense_end(block); first += kTileKeys) body(dense_tile(block, first));
-    for_each_indexed_tile(block, body);
   }
 
  private:
