@@ -83,24 +83,29 @@ int64_t top_k_of_threshold(const DalleConfig& config, double filter_thres) {
 // The best score after adding Gumbel noise. Rounding changes that only on a near tie of the two best, whereas
 // a search among cumulated probabilities can tip at every token's boundary.
 int32_t draw(std::span<const float> logits, const SamplingOptions& options, rng::Key key) {
-  const auto best = std::max_element(logits.begin(), logits.end());
-  auto chosen = static_cast<int32_t>(best - logits.begin());
+  const float best =
+      std::reduce(logits.begin(), logits.end(), logits[0], [](float a, float b) { return std::max(a, b); });
+  auto chosen = static_cast<int32_t>(std::ranges::find(logits, best) - logits.begin());
   if (options.temperature == 0) return chosen;
 
-  std::vector<float> scores(logits.size());
-  for (std::size_t index = 0; index < logits.size(); ++index) {
-    scores[index] = static_cast<float>((logits[index] - *best) / options.temperature);
-  }
+  const auto score = [&](float logit) { return static_cast<float>((logit - best) / options.temperature); };
   float record = gumbel(key, chosen);
   float odds = std::exp(-record);
-  for (const int32_t index : candidates(scores, options)) {
+  const auto consider = [&](int32_t index) {
     // No score is above 0, and -log(u) >= 1 - u, so most draws lose without their two logarithms.
-    if (1 - rng::uniform(key, index) > odds) continue;
-    const float noisy = scores[index] + gumbel(key, index);
-    if (noisy <= record) continue;
+    if (1 - rng::uniform(key, index) > odds) return;
+    const float noisy = score(logits[index]) + gumbel(key, index);
+    if (noisy <= record) return;
     record = noisy;
     odds = std::exp(-record);
     chosen = index;
+  };
+  if (options.top_k == 0 && options.top_p >= 1) {
+    for (int32_t index = 0; index < std::ssize(logits); ++index) consider(index);
+  } else {
+    std::vector<float> scores(logits.size());
+    std::ranges::transform(logits, scores.begin(), score);
+    std::ranges::for_each(candidates(scores, options), consider);
   }
   return chosen;
 }
