@@ -6,12 +6,13 @@ import os
 import re
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import h5py
 import torch
-from comparison import tuned
+from comparison import onednn_linear, tuned
 from comparison.shapes import SHAPES, Shape
 from reference import dalle_pytorch, make_dalle
 from torch import Tensor
@@ -76,6 +77,8 @@ def tuned_step(shape: Shape, options: argparse.Namespace) -> Work:
     model = tuned.Clip(make_model(shape)) if shape.is_clip else tuned.Dalle(make_model(shape), shape)
     batch, parameters = make_batch(shape, shape.batch), trained(model)
     optimizer = torch.optim.Adam(parameters, lr=LEARNING_RATE, fused=True)
+    if options.onednn:
+        onednn_linear.take_over(model)
     if options.compile:
         # One layer's code serves them all, which shortens the compilation.
         for module in model.modules():
@@ -141,12 +144,19 @@ def sampling(shape: Shape, options: argparse.Namespace) -> Work:
 def matrix_product(_: Shape, options: argparse.Namespace) -> Work:
     left, right, out = torch.rand(3, options.side, options.side)
 
-    def rate(*operands: Tensor) -> float:
+    def rate(multiply: Callable[..., Tensor], *operands: Tensor) -> float:
         start = time.perf_counter()
-        torch.mm(*operands, out=out)
+        multiply(*operands)
         return float(2 * options.side**3 / (time.perf_counter() - start))
 
-    return lambda: {"matrix_rate": max(rate(left, right), rate(left, right.T), rate(left.T, right))}
+    blas = partial(torch.mm, out=out)
+    ways = (
+        (blas, left, right),
+        (blas, left, right.T),
+        (blas, left.T, right),
+        (onednn_linear.product, left, right),
+    )
+    return lambda: {"matrix_rate": max(rate(*way) for way in ways)}
 
 
 def own_rank() -> int:
@@ -171,6 +181,7 @@ def main() -> None:
     parser.add_argument("--turns", type=Path, help="the folder with a named pipe for each rank")
     parser.add_argument("--folder", type=Path, help="for write_inputs")
     parser.add_argument("--compile", action="store_true", help="for tuned_step")
+    parser.add_argument("--onednn", action="store_true", help="for tuned_step")
     parser.add_argument("--stage", type=int, help="for deepspeed_step")
     parser.add_argument("--batch", type=int, help="for sampling")
     parser.add_argument("--side", type=int, help="for matrix_product")

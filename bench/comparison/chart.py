@@ -5,11 +5,18 @@ from html import escape
 
 from common import MIB
 
-from comparison.parts import COMPILED, LIMITS, MALLOC, OURS, SHIPPED, TORCH_LIMITS, TUNED
+from comparison.parts import COMPILED, LIMITS, MALLOC, ONEDNN, OURS, SHIPPED, TORCH_LIMITS, TUNED
 from comparison.race import Race, Record
 from comparison.report import finishers, floor_seconds, peak, seconds
 
-COLOURS = {OURS: "#0b6bcb", COMPILED: "#b8741a", TUNED: "#e8a33d", MALLOC: "#8f98a3", SHIPPED: "#5b636e"}
+COLOURS = {
+    OURS: "#0b6bcb",
+    COMPILED: "#80500f",
+    ONEDNN: "#b8741a",
+    TUNED: "#e8a33d",
+    MALLOC: "#8f98a3",
+    SHIPPED: "#5b636e",
+}
 WIDTH = 900
 NAMES_END = 290
 BAR_STARTS = (300, 620)

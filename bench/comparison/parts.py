@@ -16,6 +16,7 @@ OURS = "dalle_hpc"
 SHIPPED = "DALLE-pytorch"
 MALLOC = "DALLE-pytorch, malloc tuned"
 TUNED = "hand-tuned PyTorch"
+ONEDNN = "hand-tuned PyTorch, oneDNN"
 COMPILED = "hand-tuned PyTorch, compiled"
 LIMITS = "limits"
 TORCH_LIMITS = "limits in PyTorch"
@@ -75,7 +76,9 @@ class Bench:
         """PyTorch's matrix product is timed too, so that our own kernel alone does not set the floor."""
         return {
             LIMITS: Entrant(self.program("bench_limits", "--matrix", self.matrix_side, *words)),
-            TORCH_LIMITS: Entrant([*PEER, "matrix_product", "--side", self.matrix_side]),
+            TORCH_LIMITS: Entrant(
+                [*PEER, "matrix_product", "--side", self.matrix_side], variables=TUNED_MALLOC
+            ),
         }
 
     def memory_bytes(self) -> int:
@@ -94,6 +97,7 @@ def step(bench: Bench, shape: str) -> None:
         SHIPPED: Entrant(bench.peer("reference_step", shape)),
         MALLOC: Entrant(bench.peer("reference_step", shape), variables=TUNED_MALLOC),
         TUNED: Entrant(bench.peer("tuned_step", shape), variables=TUNED_MALLOC),
+        ONEDNN: Entrant(bench.peer("tuned_step", shape, "--onednn"), variables=TUNED_MALLOC),
     }
     if bench.options.compile:
         command = bench.peer("tuned_step", shape, "--compile")

@@ -7,7 +7,18 @@ from typing import Any
 
 from common import MIB
 
-from comparison.parts import COMPILED, LIMITS, MALLOC, ONE_RANK, OURS, SHARDED, SHIPPED, TORCH_LIMITS, TUNED
+from comparison.parts import (
+    COMPILED,
+    LIMITS,
+    MALLOC,
+    ONE_RANK,
+    ONEDNN,
+    OURS,
+    SHARDED,
+    SHIPPED,
+    TORCH_LIMITS,
+    TUNED,
+)
 from comparison.race import Race, Record
 
 
@@ -71,7 +82,7 @@ def step(race: Race, shape: str) -> Iterator[Finding]:
     yield Finding(
         f"Shape {shape}: memory over DALLE-pytorch's", peak(race[OURS]) / peak(race[SHIPPED]), most=0.5
     )
-    rivals = [race[TUNED], *(race[name] for name in (SHIPPED, MALLOC, COMPILED) if name in race)]
+    rivals = [race[TUNED], *(race[name] for name in (SHIPPED, MALLOC, ONEDNN, COMPILED) if name in race)]
     yield Finding(
         f"Shape {shape}: speed over the best PyTorch's", min(map(seconds, rivals)) / ours, least=1.1
     )

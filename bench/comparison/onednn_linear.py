@@ -1,0 +1,39 @@
+"""Linear layers on the oneDNN inside PyTorch, whose usual BLAS leaves AVX-512 unused on AMD's processors."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
+    """left @ right.T + bias. Only `left` is copied if it is not contiguous."""
+    return torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
+
+
+class Linear(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(x, weight)
+        return product(x, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, d_y: Tensor) -> tuple[Tensor | None, Tensor, Tensor | None]:
+        x, weight = context.saved_tensors
+        d_x = product(d_y, weight.T) if context.needs_input_grad[0] else None
+        x, d_y = x.flatten(0, -2), d_y.flatten(0, -2)
+        # One of the two must be transposed in memory. For the other way round, the result must be too.
+        x_is_cheaper = x.numel() + weight.numel() < d_y.numel()
+        d_weight = product(x.T, d_y.T).T if x_is_cheaper else product(d_y.T, x.T)
+        return d_x, d_weight, d_y.sum(0) if context.needs_input_grad[2] else None
+
+
+def apply(layer: nn.Linear, x: Tensor) -> Tensor:
+    return Linear.apply(x, layer.weight, layer.bias)
+
+
+def take_over(model: nn.Module) -> None:
+    for module in model.modules():
+        if isinstance(module, nn.Linear):
+            module.forward = partial(apply, module)
