@@ -9,6 +9,7 @@ billion  over 1B parameters under a 3 GB cap; it needs 31 GB of disk and several
 """
 
 import json
+import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -53,14 +54,14 @@ class Bench:
         return report
 
     def train(self, settings: Settings, ranks: int = 1, wrapper: tuple[str, ...] = ()) -> tuple[int, float]:
-        """The largest rank's peak resident bytes over its whole life, and the last step's seconds."""
+        """The largest rank's peak resident bytes over its whole life, and the median seconds of a warm step."""
         with tempfile.TemporaryDirectory(dir=self.folder) as output:
             peaks = Path(output) / "peaks"
             command = [*launcher(ranks), "time", "-f", "%M", "-ao", str(peaks)]
             command += [*wrapper, self.program, "train_dalle"]
             run(command + self.flags(settings | {"output": f"{output}/run"}), max(self.threads // ranks, 1))
-            last = read_metrics(Path(output, "run"))[-1]
-            return 1024 * max(map(int, peaks.read_text().split())), last["step_seconds"]
+            seconds = [line["step_seconds"] for line in read_metrics(Path(output, "run"))]
+            return 1024 * max(map(int, peaks.read_text().split())), statistics.median(seconds[1:])
 
 
 def memory(bench: Bench) -> None:
@@ -152,7 +153,7 @@ def estimate(bench: Bench) -> None:
     print("ranks  estimated s  measured s  ratio  efficiency: estimated  measured")
     alone = None
     for ranks, change in cases:
-        settings = model(384, 4) | {"threads": 1, "train.steps": 3, "train.sample_every": 0} | change
+        settings = model(384, 4) | {"threads": 1, "train.steps": 16} | change
         settings |= {"train.batch_size": 16 * ranks, "train.micro_batch_size": 4}
         expected = bench.plan(settings, ranks, rates)["estimate"]
         _, seconds = bench.train(settings, ranks)
