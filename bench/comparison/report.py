@@ -78,6 +78,10 @@ def step(race: Race, shape: str) -> Iterator[Finding]:
     ours = seconds(race[OURS])
     yield Finding(f"Shape {shape}: the floor, in seconds", floor_seconds(race))
     yield Finding(f"Shape {shape}: time over the floor", ours / floor_seconds(race), most=1.2)
+    usual_rate = max(statistics.median(values(race[name], "matrix_rate")) for name in (LIMITS, TORCH_LIMITS))
+    yield Finding(
+        f"Shape {shape}: the same at the products' median rate", ours * usual_rate / best(race[OURS], "flops")
+    )
     yield Finding(f"Shape {shape}: speed over DALLE-pytorch's", seconds(race[SHIPPED]) / ours)
     yield Finding(
         f"Shape {shape}: memory over DALLE-pytorch's", peak(race[OURS]) / peak(race[SHIPPED]), most=0.5
