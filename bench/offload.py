@@ -54,7 +54,7 @@ class Bench:
         return report
 
     def train(self, settings: Settings, ranks: int = 1, wrapper: tuple[str, ...] = ()) -> tuple[int, float]:
-        """The largest rank's peak resident bytes over its whole life, and the median seconds of a warm step."""
+        """The largest rank's peak resident bytes over its whole life, and a warm step's median seconds."""
         with tempfile.TemporaryDirectory(dir=self.folder) as output:
             peaks = Path(output) / "peaks"
             command = [*launcher(ranks), "time", "-f", "%M", "-ao", str(peaks)]

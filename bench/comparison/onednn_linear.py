@@ -7,9 +7,18 @@ import torch
 from torch import Tensor, nn
 
 
+def call_onednn(left: Tensor, right: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
+
+
+# The compiler takes oneDNN's operation only with frozen weights, so it is hidden in one of our own.
+hidden = torch.library.custom_op("comparison::product", call_onednn, mutates_args=())
+hidden.register_fake(lambda left, right, _: left.new_empty(*left.shape[:-1], len(right)))
+
+
 def product(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
     """left @ right.T + bias. Only `left` is copied if it is not contiguous."""
-    return torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
+    return (hidden if torch.compiler.is_compiling() else call_onednn)(left, right, bias)
 
 
 class Linear(torch.autograd.Function):

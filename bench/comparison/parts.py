@@ -17,7 +17,7 @@ SHIPPED = "DALLE-pytorch"
 MALLOC = "DALLE-pytorch, malloc tuned"
 TUNED = "hand-tuned PyTorch"
 ONEDNN = "hand-tuned PyTorch, oneDNN"
-COMPILED = "hand-tuned PyTorch, compiled"
+COMPILED = "hand-tuned, oneDNN, compiled"
 LIMITS = "limits"
 TORCH_LIMITS = "limits in PyTorch"
 ONE_RANK = "dalle_hpc, 1 rank"
@@ -100,7 +100,7 @@ def step(bench: Bench, shape: str) -> None:
         ONEDNN: Entrant(bench.peer("tuned_step", shape, "--onednn"), variables=TUNED_MALLOC),
     }
     if bench.options.compile:
-        command = bench.peer("tuned_step", shape, "--compile")
+        command = bench.peer("tuned_step", shape, "--onednn", "--compile")
         entrants[COMPILED] = Entrant(command, variables=TUNED_MALLOC, longest_turn_seconds=1200)
     entrants |= {OURS: Entrant(bench.same_step(shape))} | bench.limits()
     bench.race(f"step {shape}", entrants, same_losses=True)

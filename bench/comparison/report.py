@@ -113,9 +113,10 @@ def traffic(race: Race, ranks: str) -> Iterator[Finding]:
 
 def precision(race: Race, _: str) -> Iterator[Finding]:
     for name in ("bf16", "fp16"):
-        yield Finding(
-            f"Shape S in {name}: time over fp32's", seconds(race[name]) / seconds(race["fp32"]), most=1.1
-        )
+        # The device's description names the types for which it has arithmetic of its own.
+        most = 1 if name in values(race[name], "device")[0] else 1.1
+        ratio = seconds(race[name]) / seconds(race["fp32"])
+        yield Finding(f"Shape S in {name}: time over fp32's", ratio, most=most)
 
 
 def sampling(race: Race, batch: str) -> Iterator[Finding]:

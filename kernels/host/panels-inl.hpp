@@ -133,15 +133,14 @@ HWY_NOINLINE void multiply_tiles(const LeftFactor& a, const Panel& b, const Pane
   // Twelve sums keep two multiply-add units busy, and fit in 16 registers with their operands; 24 fit in 32.
   constexpr int kTall = std::max(1, (kPanels == 1 ? 12 : 24) / kVectors);
   constexpr int kShort = std::max(1, kTall * 2 / 3);
-  int64_t row = 0;
-  const auto take = [&]<int kRows>() DALLE_LANES {
+  const auto take = [&]<int kRows>(int64_t row) DALLE_LANES {
     if (coming != nullptr) coming->ask(kRows * kPanels * kPanel * depth);
     multiply_tile<kRows, kVectors, kAlongDepth>(a, b, out, row, depth, accumulate);
-    row += kRows;
   };
-  while (rows - row >= kTall && rows - row != 2 * kShort) take.template operator()<kTall>();
-  while (rows - row >= kShort) take.template operator()<kShort>();
-  while (row < rows) take.template operator()<1>();
+  int64_t row = 0;
+  for (; rows - row >= kTall && rows - row != 2 * kShort; row += kTall) take.template operator()<kTall>(row);
+  for (; rows - row >= kShort; row += kShort) take.template operator()<kShort>(row);
+  for (; row < rows; ++row) take.template operator()<1>(row);
 }
 
 /// out[rows, panels * kPanel] = a[rows, depth] b[depth, panels * kPanel], or out += that.

@@ -17,8 +17,8 @@ Linear add_linear(ParameterSet& parameters, int unit, const std::string& name, i
 /// x weight^T, in the pass's precision. A bias belongs to the layer that follows.
 Var project(Pass& pass, const Var& x, const Parameter& weight);
 /// project(prepare(), weight), where `prepare` is cheap, draws no noise and owns what it captures. In fp32
-/// its result is not kept, but made again in the backward pass. In 16 bits that would save half as much
-/// memory, at a far larger share of the time.
+/// its result is not kept, but made again in the backward pass, unless the pass recomputes whole blocks. In
+/// 16 bits that would save half as much memory, at a far larger share of the time.
 Var project_prepared(Pass& pass, std::function<Var()> prepare, const Parameter& weight);
 /// x weight^T, in fp32.
 Var project_to_fp32(Pass& pass, const Var& x, const Parameter& weight);

@@ -106,13 +106,14 @@ TEST_F(HostBackEnd, RoundsOnAndBesideEveryTie) {
   }
 }
 
-/// Sizes at which operands are copied in several blocks, or taken as a few rows.
+/// Sizes at which operands are copied in several blocks, copied for their stride, or taken as a few rows.
 TEST_F(HostBackEnd, MultipliesAcrossBlocks) {
   for (const std::array<int64_t, 3>& size : {std::array<int64_t, 3>{37, 101, 261},
                                              {256, 100, 512},
                                              {3100, 3, 259},
                                              {3, 3100, 5},
                                              {14, 150, 259},
+                                             {67, 40, 1024},
                                              {67, 275, 261}}) {
     for (const DType type : {DType::fp32, DType::bf16}) {
       for (const int form : {0, 1, 2}) {
