@@ -30,5 +30,7 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${warnings};-fno-semantic-interpo
 if(DALLE_HPC_SANITIZE)
   set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${sanitizers};-O1;-g1>")
+  # Under the sanitizers, GCC gives this warning falsely for its own <regex>.
+  add_compile_options("$<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-maybe-uninitialized>")
   add_link_options(${sanitizers})
 endif()
