@@ -70,9 +70,7 @@ class Group {
       transpose(rows(block), head_.stride(), columns(block), kPanel, kPanel, head_.dim());
     }
     for (int64_t first = 0; first < head_.dense_end(first_block_ + blocks_ - 1); first += kTileKeys) {
-      std::array<Tile, kBlocksAtOnce> tiles;
-      for (int64_t block = 0; block < blocks_; ++block)
-        tiles[block] = head_.dense_tile(first_block_ + block, first);
+      const auto tiles = head_.dense_tiles<kBlocksAtOnce>(first_block_, blocks_, first);
       meet(0, std::span(tiles).first(blocks_));
     }
     for (int64_t block = 0; block < blocks_; ++block) {

@@ -117,9 +117,7 @@ class Group {
   }
 
   void meet_dense_keys(int64_t first) {
-    std::array<Tile, kGroupBlocks> tiles;
-    for (int64_t block = 0; block < blocks_; ++block)
-      tiles[block] = head_.dense_tile(first_block_ + block, first);
+    const auto tiles = head_.dense_tiles<kGroupBlocks>(first_block_, blocks_, first);
     for (int64_t block = 0; block < blocks_; block += kBlocksAtOnce)
       differentiate(block, std::span(tiles).subspan(block, std::min(kBlocksAtOnce, blocks_ - block)));
     // The keys that a block is the first to see are seen by all later ones.

@@ -188,11 +188,18 @@ class Head {
     return on_diagonal(block) ? std::min(prefix_, (block + 1) * kPanel) : prefix_keys_;
   }
 
-  /// Those from `first` on, which is a multiple of kTileKeys. It is empty past their end.
-  Tile dense_tile(int64_t block, int64_t first) const {
-    const int64_t count = std::clamp<int64_t>(dense_end(block) - first, 0, kTileKeys);
-    const int64_t unmasked = on_diagonal(block) ? std::min(count, block * kPanel - first) : count;
-    return {{rows_.keys + first * stride_, rows_.values + first * stride_}, count, unmasked, kDiagonal};
+  /// Those from `first` on, which is a multiple of kTileKeys, for each of `blocks` neighbouring blocks. A
+  /// tile is empty past its block's end.
+  template <int64_t kMostBlocks>
+  std::array<Tile, kMostBlocks> dense_tiles(int64_t first_block, int64_t blocks, int64_t first) const {
+    const KeyRows rows{rows_.keys + first * stride_, rows_.values + first * stride_};
+    std::array<Tile, kMostBlocks> tiles{};
+    for (int64_t block = first_block; block < first_block + blocks; ++block) {
+      const int64_t count = std::clamp<int64_t>(dense_end(block) - first, 0, kTileKeys);
+      const int64_t unmasked = on_diagonal(block) ? std::min(count, block * kPanel - first) : count;
+      tiles[block - first_block] = {rows, count, unmasked, kDiagonal};
+    }
+    return tiles;
   }
 
   /// Calls body(tile) for the keys past the prefix that any member of the block sees.
