@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "io/file_system.hpp"
 
 namespace dalle::io {
 namespace fs = std::filesystem;
@@ -21,31 +22,36 @@ int open_flags(File::Mode mode) {
 }
 
 void check(const std::error_code& error, const std::string& action) {
-  if (error) throw Error(action + ": " + error.message());
+  if (!error) return;
+  errno = error.value();
+  throw_write_error(action);
 }
 
 }  // namespace
 
 File::File(fs::path path, Mode mode)
-    : path_(std::move(path)), descriptor_(::open(path_.c_str(), open_flags(mode) | O_CLOEXEC, 0666)) {
+    : path_(std::move(path)),
+      descriptor_(static_cast<int>(
+          retrying([&] { return ::open(path_.c_str(), open_flags(mode) | O_CLOEXEC, 0666); }))) {
   if (descriptor_ >= 0) return;
-  if (mode == Mode::kRead) throw InputError(with_errno("cannot open " + path_.string()));
-  throw Error(with_errno("cannot write " + path_.string()));
+  if (mode == Mode::kRead) throw_read_error("cannot open " + path_.string());
+  if (mode == Mode::kUpdate && may_pass(errno)) throw_read_error("cannot open " + path_.string());
+  throw_write_error("cannot write " + path_.string());
 }
 
 File::~File() { ::close(descriptor_); }
 
 std::int64_t File::size() const {
   struct stat status{};
-  if (::fstat(descriptor_, &status) != 0) throw InputError(with_errno("cannot read " + path_.string()));
+  if (retrying([&] { return ::fstat(descriptor_, &status); }) < 0)
+    throw_read_error("cannot read " + path_.string());
   return status.st_size;
 }
 
 void File::read_at(std::int64_t offset, std::span<std::byte> bytes) const {
   while (!bytes.empty()) {
-    const ssize_t moved = ::pread(descriptor_, bytes.data(), bytes.size(), offset);
-    if (moved < 0 && errno == EINTR) continue;
-    if (moved < 0) throw InputError(with_errno("cannot read " + path_.string()));
+    const ssize_t moved = retrying([&] { return ::pread(descriptor_, bytes.data(), bytes.size(), offset); });
+    if (moved < 0) throw_read_error("cannot read " + path_.string());
     if (moved == 0) {
       throw InputError(path_.string() + " is cut short: it has " + std::to_string(size()) +
                        " bytes and needs " + std::to_string(offset + std::ssize(bytes)));
@@ -74,7 +80,7 @@ std::filesystem::path unused_name(const std::filesystem::path& path) {
   for (int number = 1;; ++number) {
     std::filesystem::path other = path;
     other.replace_extension(std::to_string(number) + path.extension().string());
-    if (!std::filesystem::exists(other)) return other;
+    if (!link_status_of(other).exists()) return other;
   }
 }
 
@@ -84,8 +90,7 @@ std::string zero_padded(std::int64_t number, std::size_t digits) {
 }
 
 std::string read_file(const fs::path& path) {
-  std::error_code ignored;
-  if (fs::is_directory(path, ignored)) throw InputError(path.string() + " is a folder, not a file");
+  if (is_folder(path)) throw InputError(path.string() + " is a folder, not a file");
   return read_small_file(path, std::numeric_limits<std::int64_t>::max());
 }
 
@@ -116,8 +121,9 @@ void sync_path(const fs::path& path) {
 }
 
 void create_folder(const fs::path& folder) {
+  if (folder.empty() || is_folder(folder)) return;
   std::error_code error;
-  if (!folder.empty()) fs::create_directories(folder, error);
+  fs::create_directories(folder, error);
   check(error, "cannot create the folder " + folder.string());
 }
 
@@ -128,7 +134,7 @@ void remove_path(const fs::path& path) {
 }
 
 void rename_durably(const fs::path& from, const fs::path& to) {
-  if (!fs::is_symlink(from)) sync_path(from);
+  if (!is_link(from)) sync_path(from);
   std::error_code error;
   fs::rename(from, to, error);
   check(error, "cannot rename " + from.string() + " to " + to.string());
@@ -147,9 +153,9 @@ void replace_file(const fs::path& path, std::string_view bytes) {
 }
 
 void link_or_copy(const fs::path& from, const fs::path& to) {
-  if (fs::is_directory(from)) {
+  if (is_folder(from)) {
     create_folder(to);
-    for (const auto& entry : fs::directory_iterator(from)) link_or_copy(entry, to / entry.path().filename());
+    for (const fs::path& entry : list_folder(from)) link_or_copy(entry, to / entry.filename());
   } else if (::linkat(AT_FDCWD, from.c_str(), AT_FDCWD, to.c_str(), AT_SYMLINK_FOLLOW) != 0) {
     std::error_code error;
     fs::copy_file(from, to, error);

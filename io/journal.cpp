@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "io/checksum.hpp"
+#include "io/file_system.hpp"
 
 namespace dalle::io {
 namespace {
@@ -23,8 +24,7 @@ struct Header {
 constexpr auto kHeaderBytes = static_cast<std::int64_t>(sizeof(Header));
 
 fs::path created(const fs::path& path) {
-  std::error_code ignored;
-  if (!fs::exists(path, ignored)) File(path, File::Mode::kCreate).sync();
+  if (!path_exists(path)) File(path, File::Mode::kCreate).sync();
   return path;
 }
 

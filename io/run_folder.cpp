@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "io/checkpoint.hpp"
 #include "io/file.hpp"
+#include "io/file_system.hpp"
 
 namespace dalle::io {
 namespace fs = std::filesystem;
@@ -31,29 +32,23 @@ std::int64_t step_in(const std::string& name) {
   return step;
 }
 
-bool is_folder(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_directory(path, ignored);
-}
-
-bool has_index(const fs::path& folder) {
-  std::error_code ignored;
-  return fs::exists(folder / kCheckpointIndexName, ignored);
-}
+bool has_index(const fs::path& folder) { return path_exists(folder / kCheckpointIndexName); }
 
 std::vector<SavedCheckpoint> scan(const fs::path& folder, std::string_view state) {
   std::vector<SavedCheckpoint> found;
-  std::error_code error;
-  for (fs::directory_iterator entry(folder, error); !error && entry != fs::directory_iterator();
-       entry.increment(error)) {
-    const std::string name = entry->path().filename();
+  for (const fs::path& entry : list_folder(folder)) {
+    const std::string name = entry.filename();
     const std::int64_t step = step_in(name);
-    if (name == step_name(state, step) && is_folder(entry->path())) found.push_back({step, entry->path()});
-  }
-  if (error && error != std::errc::no_such_file_or_directory && error != std::errc::not_a_directory) {
-    throw InputError("cannot list " + folder.string() + ": " + error.message());
+    if (name == step_name(state, step) && is_folder(entry)) found.push_back({step, entry});
   }
   return found;
+}
+
+void sync_contents(const fs::path& folder) {
+  for (const FolderEntry& entry : folder_entries(folder)) {
+    if (entry.type == fs::file_type::directory) sync_contents(folder / entry.name);
+    sync_path(folder / entry.name);
+  }
 }
 
 /// A checkpoint whose replacement never arrived still counts.
@@ -94,8 +89,7 @@ void point_latest(const fs::path& folder, std::int64_t step) {
 
 /// Through `latest`, a reader would switch checkpoints when a running job saves.
 fs::path pinned(const fs::path& folder) {
-  return fs::is_symlink(folder.has_filename() ? folder : folder.parent_path()) ? fs::canonical(folder)
-                                                                               : folder;
+  return is_link(folder.has_filename() ? folder : folder.parent_path()) ? real_path(folder) : folder;
 }
 
 }  // namespace
@@ -136,7 +130,7 @@ void RunFolder::publish(std::int64_t step) const {
   const fs::path staging = staging_folder(step);
   if (!has_index(staging))
     throw Error("cannot publish " + staging.string() + ": it has no " + kCheckpointIndexName);
-  for (const auto& entry : fs::recursive_directory_iterator(staging)) sync_path(entry);
+  sync_contents(staging);
 
   const SavedCheckpoint replaced{step, checkpoints_folder() / step_name(kReplaced, step)};
   if (is_folder(checkpoint_folder(step))) rename_durably(checkpoint_folder(step), replaced.folder);
@@ -166,10 +160,9 @@ fs::path RunFolder::set_aside_after(std::int64_t step) const {
   const RunFolder aside(unused_name(root_ / "rewound"));
   create_folder(aside.checkpoints_folder());
   for (const fs::path& file : {input_file(), metrics_file()}) {
-    if (fs::exists(file)) link_or_copy(file, aside.root() / file.filename());
+    if (path_exists(file)) link_or_copy(file, aside.root() / file.filename());
   }
-  std::error_code no_previews;
-  for (const fs::path& preview : fs::directory_iterator(sample_file(step).parent_path(), no_previews)) {
+  for (const fs::path& preview : list_folder(sample_file(step).parent_path())) {
     const std::int64_t shown = step_in(preview.stem());
     if (shown <= step || preview != sample_file(shown)) continue;
     create_folder(aside.sample_file(shown).parent_path());
@@ -187,9 +180,7 @@ fs::path RunFolder::set_aside_after(std::int64_t step) const {
 }
 
 fs::path resolve_checkpoint(const fs::path& model) {
-  std::error_code error;
-  if (!fs::exists(fs::status(model, error)))
-    throw InputError("cannot open " + model.string() + ": " + error.message());
+  if (!path_exists(model)) throw InputError("cannot open " + model.string() + ": No such file or directory");
   if (!is_folder(model)) {
     if (model.filename() == kCheckpointIndexName)
       return pinned(model.has_parent_path() ? model.parent_path() : ".");

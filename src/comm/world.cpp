@@ -6,6 +6,7 @@
 #include <climits>
 #include <cstdlib>
 
+#include "base/file_system_error.hpp"
 #include "comm/launcher.hpp"
 #include "comm/mpi_wait.hpp"
 
@@ -15,6 +16,7 @@ namespace {
 constexpr double kSecondsToFailTogether = 3;
 constexpr unsigned kSecondsToAbort = 5;
 constexpr char kInputErrorMark = 'I';
+constexpr char kFileSystemErrorMark = 'F';
 constexpr char kErrorMark = 'E';
 
 template <class Kind>
@@ -157,6 +159,8 @@ void World::together(const std::function<void()>& work) const {
     work();
   } catch (const InputError& error) {
     failure = kInputErrorMark + std::string(error.what());
+  } catch (const FileSystemError& error) {
+    failure = kFileSystemErrorMark + std::string(error.what());
   } catch (const std::exception& error) {
     failure = kErrorMark + std::string(error.what());
   }
@@ -169,6 +173,7 @@ void World::together(const std::function<void()>& work) const {
   if (first != failures.begin())
     message = "rank " + std::to_string(first - failures.begin()) + ": " + message;
   if (first->front() == kInputErrorMark) throw Shared<InputError>(message);
+  if (first->front() == kFileSystemErrorMark) throw Shared<FileSystemError>(message);
   throw Shared<Error>(message);
 }
 

@@ -3,14 +3,17 @@
 #include <functional>
 #include <string>
 
-#include "base/error.hpp"
+#include "base/file_system_error.hpp"
 
 namespace dalle::tasks {
 
-/// Runs the first use of a setting. Any failure is the user's to mend, so it is an InputError about `key`.
+/// Runs the first use of a setting. Unless the file system is at fault, a failure is the user's to mend, so
+/// it is an InputError about `key`.
 inline void blaming(const std::string& key, const std::function<void()>& work) {
   try {
     work();
+  } catch (const FileSystemError& error) {
+    throw FileSystemError(key + ": " + error.what());
   } catch (const Error& error) {
     throw InputError(key + ": " + error.what());
   }

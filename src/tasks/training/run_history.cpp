@@ -3,6 +3,7 @@
 #include "base/error.hpp"
 #include "config/text.hpp"
 #include "io/file.hpp"
+#include "io/file_system.hpp"
 #include "tasks/message.hpp"
 #include "tasks/training/skipped_batches.hpp"
 
@@ -65,9 +66,7 @@ RunHistory::RunHistory(const Context& context, config::Settings& settings)
     : context_(context), folder_(settings.path("output")) {
   MessageWriter list;
   context.world.on_root([&] {
-    std::error_code ignored;
-    if (std::filesystem::exists(folder_.root(), ignored) &&
-        !std::filesystem::is_directory(folder_.root(), ignored)) {
+    if (io::path_exists(folder_.root()) && !io::is_folder(folder_.root())) {
       throw InputError("output: " + folder_.root().string() +
                        " is a file, but a training run needs a folder");
     }
@@ -107,6 +106,8 @@ void RunHistory::lock_existing_folder() {
     lock_.emplace(folder_.lock_file(), folder_.root());
   } catch (const InputError& error) {
     throw InputError(std::string("output: ") + error.what());
+  } catch (const FileSystemError&) {
+    throw;
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch): an absent or read-only folder matters later.
   }
 }
@@ -137,8 +138,8 @@ void RunHistory::open_newest() {
   context_.world.on_root([&] { refuse_newer_format(saved_.front().folder); });
   try {
     resumed_ = open_model(context_, saved_.front().folder);
-  } catch (const comm::SharedFailure& failure) {
-    fall_back(failure.reason);
+  } catch (const InputError& error) {
+    fall_back(error.what());
   }
 }
 
