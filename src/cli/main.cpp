@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "cli/arguments.hpp"
+#include "cli/version.hpp"
 #include "comm/launcher.hpp"
 #include "comm/signals.hpp"
 #include "tasks/export.hpp"
@@ -31,10 +32,11 @@ struct Job {
 
   tasks::Context open(const comm::BackendOptions& options) {
     backend = comm::open_backend(world, options);
-    console.info(std::to_string(world.size()) + " rank(s) over " + backend->collectives->description() +
-                 "; device: " + backend->device->description() + ", since " + backend->reason);
+    console.info(short_version() + " on " + std::to_string(world.size()) + " rank(s) over " +
+                 backend->collectives->description() + "; device: " + backend->device->description() +
+                 ", since " + backend->reason);
     for (const std::string& warning : backend->warnings) console.warning(warning);
-    return {world, *backend, console};
+    return {world, *backend, console, short_version()};
   }
 };
 

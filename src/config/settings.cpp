@@ -51,6 +51,8 @@ Settings Settings::for_task(Task task) const {
     if (own != values_.end()) other.values_[own->first] = own->second;
     if (given(setting.key)) other.given_.emplace(setting.key);
   }
+  other.on_command_line_ = on_command_line_;
+  other.ruled_out_ = ruled_out_;
   other.values_["task"] = std::string(task_name(task));
   return other;
 }
@@ -104,11 +106,15 @@ void Settings::set(std::string_view key, Value value) {
   values_[name] = std::move(value);
 }
 
+bool Settings::rule_out(std::string_view key) {
+  return ruled_out_.emplace(key).second && given(key) &&
+         (on_command_line_.contains(key) || known_setting(key).default_for(task_) != value(key));
+}
+
 std::vector<std::string_view> Settings::keys() const {
   std::vector<std::string_view> in_force;
   for (const Setting& setting : table()) {
-    if (setting.key == "train.epochs" && has("train.steps")) continue;
-    if (values_.contains(setting.key)) in_force.push_back(setting.key);
+    if (values_.contains(setting.key) && !is_ruled_out(setting.key)) in_force.push_back(setting.key);
   }
   return in_force;
 }
@@ -123,7 +129,7 @@ std::vector<Difference> differences(const Settings& before, const Settings& now)
     if (setting.is_path() || !setting.applies_to(now.task()) ||
         (before.task() != now.task() && key != "task"))
       continue;
-    if (key == "train.epochs" && (before.has("train.steps") || now.has("train.steps"))) continue;
+    if (before.is_ruled_out(key) || now.is_ruled_out(key)) continue;
     if (before.has(key) == now.has(key) && (!now.has(key) || before.value(key) == now.value(key))) continue;
     found.push_back({std::string(key), shown(before, key), shown(now, key), setting.on_resume});
   }

@@ -168,6 +168,8 @@ class SettingsBuilder {
     if (beats(kAccumulation, "train.micro_batch_size")) {
       const std::int64_t passes = ranks * settings_.integer(kAccumulation);
       settings_.set("train.micro_batch_size", (settings_.integer("train.batch_size") + passes - 1) / passes);
+    } else {
+      note_replaced(kAccumulation, "train.micro_batch_size");
     }
     forget(kAccumulation);
   }
@@ -182,6 +184,7 @@ class SettingsBuilder {
     if (!setting.applies_to(settings_.task_)) return pass_over(given, setting);
     settings_.values_[given.key] = checked_value(given);
     if (given.source != Source::script) settings_.given_.insert(given.key);
+    if (given.source >= Source::flag) settings_.on_command_line_.insert(given.key);
   }
 
   void pass_over(const Assignment& given, const Setting& setting) {
@@ -198,11 +201,14 @@ class SettingsBuilder {
     }
   }
 
+  void note_replaced(const std::string& key, const std::string& other) {
+    if (settings_.has(other) && settings_.rule_out(key))
+      settings_.notes_.push_back(stated(*last_.at(key)) + " has no effect, since " + with_value(other) +
+                                 " replaces it");
+  }
+
   void settle_dependent_values() {
-    if (settings_.has("train.steps") && settings_.given("train.epochs")) {
-      settings_.notes_.push_back(stated(*last_.at("train.epochs")) + " has no effect, since " +
-                                 with_value("train.steps") + " replaces it");
-    }
+    note_replaced("train.epochs", "train.steps");
     if (settings_.text("optimizer.schedule") == "plateau" &&
         !settings_.given("optimizer.min_learning_rate")) {
       settings_.set("optimizer.min_learning_rate",

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+
 #include "comm/backend.hpp"
 #include "tasks/console.hpp"
 
@@ -10,6 +12,8 @@ struct Context {
   const comm::World& world;
   const comm::Backend& backend;
   Console& console;
+  /// The program's name, release and commit.
+  std::string version;
 
   Device& device() const { return *backend.device; }
   comm::Collectives& collectives() const { return *backend.collectives; }

@@ -8,7 +8,13 @@
 #include "tasks/watch/metrics_log.hpp"
 #include "zero/engine.hpp"
 
+namespace dalle::data {
+class TextTokenizer;
+}
+
 namespace dalle::tasks {
+
+class ImageTokenizer;
 
 /// Cuts this rank's share of a batch into as many parts as the largest share needs. The last may be empty.
 std::vector<comm::Range> micro_batches(const comm::World& world, int64_t batch_size,
@@ -73,6 +79,10 @@ class Course : public Objective {
   virtual std::string data_fingerprint() const = 0;
   /// Throws InputError if the model's ids mean something else than the data's.
   virtual void check_vocabularies(const StoredModel&) const {}
+
+  /// What its checkpoints will carry, if anything.
+  virtual const data::TextTokenizer* tokenizer() const { return nullptr; }
+  virtual const ImageTokenizer* vae() const { return nullptr; }
 
   /// A forward pass on made-up samples, for a dry run.
   virtual void rehearse(nn::Pass& pass, int64_t samples, const LossTotals& totals) const = 0;
