@@ -14,8 +14,9 @@ namespace dalle::io {
 constexpr std::int64_t kCheckpointFormatVersion = 1;
 constexpr const char* kCheckpointIndexName = "checkpoint.h5";
 
-/// HDF5's readers keep every shard open, and show NaN for those past the limit on open files.
-constexpr int kMaxShards = 128;
+/// Up to this many ranks, each has a shard of its own. HDF5's readers keep every shard open, and show NaN for
+/// those past the limit on open files.
+constexpr int kMaxOwnShards = 128;
 
 /// The most fp32 values under one checksum: 4 MiB.
 constexpr std::int64_t kBlockElements = std::int64_t{1} << 20;
@@ -46,8 +47,9 @@ struct BlockRecord {
   std::uint64_t checksum;
 };
 
-/// The shard that `rank` writes to: its own up to kMaxShards ranks, and beyond that a shared one.
-int shard_of(int rank, int ranks);
+/// The shard that each rank writes to, given a name for each rank's node: its own, or in a larger job that of
+/// its node. Two nodes never share one, since an NFS client writes back whole pages.
+std::vector<int> assign_shards(const std::vector<std::string>& nodes);
 
 std::filesystem::path shard_path(const std::filesystem::path& folder, std::int64_t shard);
 

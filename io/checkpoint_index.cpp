@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstring>
 #include <functional>
+#include <map>
 #include <numeric>
 
 #include "base/error.hpp"
@@ -114,8 +115,14 @@ std::int64_t TensorInfo::elements() const {
   return std::accumulate(shape.begin(), shape.end(), std::int64_t{1}, std::multiplies());
 }
 
-int shard_of(int rank, int ranks) {
-  return static_cast<int>(std::int64_t{rank} * std::min(ranks, kMaxShards) / ranks);
+std::vector<int> assign_shards(const std::vector<std::string>& nodes) {
+  std::vector<int> shards(nodes.size());
+  std::iota(shards.begin(), shards.end(), 0);
+  if (std::ssize(nodes) <= kMaxOwnShards) return shards;
+  std::map<std::string, int> numbers;
+  for (std::size_t rank = 0; rank < nodes.size(); ++rank)
+    shards[rank] = numbers.try_emplace(nodes[rank], static_cast<int>(numbers.size())).first->second;
+  return shards;
 }
 
 fs::path shard_path(const fs::path& folder, std::int64_t shard) {
@@ -138,8 +145,7 @@ std::string tiling_fault(std::span<const TensorInfo> tensors, std::span<const Bl
       const bool continues =
           covered > 0 && block[-1].shard == block->shard && block[-1].dataset_first == block->dataset_first;
       if (!continues && block->dataset_first != covered) return fault(covered, "has room in two shards");
-      if (block->count < 1 || block->count > kBlockElements || block->shard < 0 ||
-          block->shard >= kMaxShards) {
+      if (block->count < 1 || block->count > kBlockElements || block->shard < 0) {
         return fault(covered, "is in a malformed block");
       }
       covered += block->count;
@@ -200,6 +206,10 @@ CheckpointIndex load_index(const fs::path& path) {
   index.shard_bytes = shard_bytes.read_integers(0, shard_bytes.rows());
   if (const std::string fault = tiling_fault(index.contents.tensors, index.blocks); !fault.empty()) {
     throw InputError(path.string() + " is inconsistent: " + fault);
+  }
+  for (const BlockRecord& block : index.blocks) {
+    if (block.shard >= std::ssize(index.shard_bytes))
+      throw InputError(path.string() + " is inconsistent: it has no shard " + std::to_string(block.shard));
   }
   return index;
 }

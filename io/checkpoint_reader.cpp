@@ -8,6 +8,7 @@
 #include "io/checkpoint_index.hpp"
 #include "io/checksum.hpp"
 #include "io/file.hpp"
+#include "io/file_system.hpp"
 #include "io/hdf5.hpp"
 
 namespace dalle::io {
@@ -60,15 +61,16 @@ struct CheckpointReader::State {
   }
 
   void check_shard_lengths() const {
-    std::vector<const BlockRecord*> last_blocks(kMaxShards);
+    std::vector<const BlockRecord*> last_blocks(index.shard_bytes.size());
     for (const BlockRecord& block : index.blocks) last_blocks[block.shard] = &block;
     for (const BlockRecord* block : last_blocks) {
       if (block == nullptr) continue;
       for_block(*block, [&] {
         const fs::path path = shard_path(folder, block->shard);
-        std::error_code error;
-        const auto bytes = static_cast<std::int64_t>(fs::file_size(path, error));
-        if (error) throw InputError("cannot open " + path.string() + ": " + error.message());
+        const FileStatus status = status_of(path);
+        if (!status.is_file())
+          throw InputError("cannot open " + path.string() + ": No such file or directory");
+        const std::int64_t bytes = status.size;
         const std::int64_t expected = index.shard_bytes.at(block->shard);
         if (bytes >= expected) return;
         throw InputError(path.string() + " is cut short: it has " + std::to_string(bytes) + " of " +
@@ -193,7 +195,7 @@ TensorMap CheckpointReader::tensors(const std::string& prefix) const {
 void CheckpointReader::verify() const {
   if (state_->view && state_->view->verify) state_->view->verify();
   state_->kept_block = nullptr;
-  std::vector<std::vector<const BlockRecord*>> by_shard(kMaxShards);
+  std::vector<std::vector<const BlockRecord*>> by_shard(shard_count());
   for (const BlockRecord& block : state_->index.blocks) by_shard[block.shard].push_back(&block);
   for (const std::vector<const BlockRecord*>& blocks : by_shard) {
     std::optional<hdf5::File> shard;

@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "io/checkpoint_index.hpp"
 #include "io/checksum.hpp"
+#include "io/file_system.hpp"
 #include "io/hdf5.hpp"
 
 namespace dalle::io {
@@ -109,12 +110,10 @@ void write_checkpoint_index(const fs::path& folder, const CheckpointContents& co
     if (block.shard >= std::ssize(shard_bytes)) shard_bytes.resize(block.shard + 1);
     if (shard_bytes[block.shard] > 0) continue;
     const fs::path shard = shard_path(folder, block.shard);
-    std::error_code error;
-    shard_bytes[block.shard] = static_cast<std::int64_t>(fs::file_size(shard, error));
-    if (error) {
-      throw Error("cannot find " + shard.string() + ": " + error.message() +
-                  "; all ranks must share the output folder");
-    }
+    const FileStatus status = status_of(shard);
+    if (!status.exists())
+      throw Error("cannot find " + shard.string() + "; all ranks must share the output folder");
+    shard_bytes[block.shard] = status.size;
   }
   store_index(path, {contents, std::move(records), std::move(shard_bytes)});
 }

@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "io/file.hpp"
+#include "io/streams.hpp"
 
 // The file is a sequence of TFRecords, each holding an Event in the wire format of Protocol Buffers. Only a
 // dozen fields are written and none is read, which does not justify that library and its code generator.
@@ -65,7 +66,7 @@ std::string file_name() {
 EventFile::EventFile(const std::filesystem::path& folder, std::int64_t first_step)
     : path_(folder / file_name()) {
   create_folder(folder);
-  file_.open(path_, std::ios::binary);
+  file_ = open_to_write(path_, std::ios::binary);
   add_event(0, sized(kFileVersion, "brain.Event:2"));
   add_event(first_step, sized(kSessionLog, whole(kSessionStatus, kSessionStarted)));
 }

@@ -26,16 +26,22 @@ fs::file_type type_of(mode_t mode) {
   return S_ISLNK(mode) ? fs::file_type::symlink : fs::file_type::unknown;
 }
 
+/// Wraps around for the dates beyond 2262 that some archives hold.
+std::int64_t nanoseconds_of(const timespec& time) {
+  return static_cast<std::int64_t>(static_cast<std::uint64_t>(time.tv_sec) * 1'000'000'000 + time.tv_nsec);
+}
+
 FileStatus look_up(const fs::path& path, int (*call)(const char*, struct stat*)) {
   struct stat found{};
   if (retrying([&] { return call(path.c_str(), &found); }) < 0) {
-    if (means_absent(errno)) return {};
+    // Callers ask about prompts and cells too, and no file can have a name that is too long.
+    if (means_absent(errno) || errno == ENAMETOOLONG) return {};
     throw_read_error("cannot look up " + path.string());
   }
   return {.type = type_of(found.st_mode),
           .size = found.st_size,
-          .modified = std::chrono::nanoseconds(std::chrono::seconds(found.st_mtim.tv_sec)).count() +
-                      found.st_mtim.tv_nsec,
+          .modified = nanoseconds_of(found.st_mtim),
+          .changed = nanoseconds_of(found.st_ctim),
           .device = found.st_dev,
           .inode = found.st_ino};
 }

@@ -17,6 +17,7 @@ struct FileStatus {
   std::filesystem::file_type type = std::filesystem::file_type::not_found;
   std::int64_t size = 0;
   std::int64_t modified = 0;  ///< In nanoseconds since 1970.
+  std::int64_t changed = 0;   ///< Likewise, of the last change of any kind; no tool can set it back.
   std::uint64_t device = 0;
   std::uint64_t inode = 0;
 

@@ -1,5 +1,4 @@
 #include <cmath>
-#include <cstdlib>
 
 #include "base/error.hpp"
 #include "io/hdf5_library.hpp"
@@ -15,12 +14,6 @@ constexpr std::size_t kMetadataBytesWriting = 1 << 20;
 Handle access_properties(const Place& place) {
   Handle access = place.own(H5Pcreate(H5P_FILE_ACCESS));
   place.check(H5Pset_fapl_sec2(access));
-  // Cluster file systems often refuse locks, and a file is never written once it has its final name.
-#if H5_VERSION_GE(1, 12, 1) || (H5_VERS_MINOR == 10 && H5_VERS_RELEASE >= 7)
-  place.check(H5Pset_file_locking(access, false, true));
-#else
-  ::setenv("HDF5_USE_FILE_LOCKING", "FALSE", 0);
-#endif
   // The sieve would read 64 KiB for each scattered row, and hold back writes until their errors are lost.
   place.check(H5Pset_sieve_buf_size(access, 0));
 
@@ -39,7 +32,8 @@ Handle access_properties(const Place& place) {
 File File::open(const std::filesystem::path& path) {
   const Lock lock;
   Place place{path.string()};
-  Handle handle = place.own(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access_properties(place)));
+  const Handle access = access_properties(place);
+  Handle handle = place.own(retried([&] { return H5Fopen(path.c_str(), H5F_ACC_RDONLY, access); }));
   return {std::move(handle), std::move(place)};
 }
 
@@ -51,7 +45,8 @@ File File::create(const std::filesystem::path& path) {
   place.check(H5Pset_libver_bounds(access, H5F_LIBVER_V18, H5F_LIBVER_V110));
   const Handle creation = place.own(H5Pcreate(H5P_FILE_CREATE));
   place.check(H5Pset_obj_track_times(creation, false));
-  Handle handle = place.own(H5Fcreate(path.c_str(), H5F_ACC_TRUNC, creation, access));
+  Handle handle =
+      place.own(retried([&] { return H5Fcreate(path.c_str(), H5F_ACC_TRUNC, creation, access); }));
   return {std::move(handle), std::move(place)};
 }
 
@@ -69,14 +64,14 @@ bool File::has(const std::string& name) const {
   const Lock lock;
   const std::size_t slash = name.rfind('/');
   if (slash != std::string::npos && !has(name.substr(0, slash))) return false;
-  return place_.check(H5Lexists(handle_, name.c_str(), H5P_DEFAULT)) > 0;
+  return place_.check(retried([&] { return H5Lexists(handle_, name.c_str(), H5P_DEFAULT); })) > 0;
 }
 
 std::optional<Attribute> File::attribute(const std::string& name) const {
   const Lock lock;
   const Place place = place_.within("attribute " + name);
-  if (place.check(H5Aexists(handle_, name.c_str())) == 0) return std::nullopt;
-  const Handle opened = place.own(H5Aopen(handle_, name.c_str(), H5P_DEFAULT));
+  if (place.check(retried([&] { return H5Aexists(handle_, name.c_str()); })) == 0) return std::nullopt;
+  const Handle opened = place.own(retried([&] { return H5Aopen(handle_, name.c_str(), H5P_DEFAULT); }));
   const Handle type = place.own(H5Aget_type(opened));
   const H5T_class_t kind = H5Tget_class(type);
   const bool single = place.check(H5Sget_simple_extent_npoints(place.own(H5Aget_space(opened)))) == 1;
@@ -99,7 +94,10 @@ Attributes File::attributes() const {
     static_cast<std::vector<std::string>*>(out)->emplace_back(name);
     return 0;
   };
-  place_.check(H5Aiterate2(handle_, H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, collect, &names));
+  place_.check(retried([&] {
+    names.clear();
+    return H5Aiterate2(handle_, H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, collect, &names);
+  }));
   Attributes all;
   for (const std::string& name : names) all.emplace(name, attribute(name).value());
   return all;

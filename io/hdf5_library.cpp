@@ -1,9 +1,13 @@
 #include "io/hdf5_library.hpp"
 
+#include <cerrno>
+#include <charconv>
+#include <cstdlib>
 #include <string_view>
 #include <type_traits>
 
 #include "base/error.hpp"
+#include "io/file_system.hpp"
 
 namespace dalle::io::hdf5 {
 namespace {
@@ -12,7 +16,10 @@ static_assert(std::is_same_v<hid_t, std::int64_t>);
 
 // Started before main, and so before MPI, a parallel build of HDF5 does not hook itself into MPI_Finalize.
 // Its clean-up at exit is off too: that takes no lock, and returns to files whose closing has failed.
-[[maybe_unused]] const bool kStarted = (H5dont_atexit(), H5open() >= 0);
+// Cluster file systems often refuse locks, and a file is never written once it has its final name. Locks are
+// turned off through the variable, which HDF5 reads as it starts, because that overrides any property.
+[[maybe_unused]] const bool kStarted =
+    (::setenv("HDF5_USE_FILE_LOCKING", "FALSE", 1), H5dont_atexit(), H5open() >= 0);
 
 std::recursive_mutex& library_mutex() {
   static std::recursive_mutex mutex;
@@ -30,12 +37,22 @@ std::string innermost_error() {
   return reason;
 }
 
+/// The errno behind the last failure, or 0. HDF5 gives it only in words, after the file's name.
+int system_error() {
+  int code = 0;
+  const H5E_walk2_t keep_first = [](unsigned, const H5E_error2_t* error, void* out) -> herr_t {
+    constexpr std::string_view kMark = ", errno = ";
+    const std::string_view text = error->desc != nullptr ? error->desc : "";
+    int& found = *static_cast<int*>(out);
+    if (const std::size_t at = text.rfind(kMark); found == 0 && at != std::string_view::npos)
+      std::from_chars(text.data() + at + kMark.size(), text.data() + text.size(), found);
+    return 0;
+  };
+  H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_first, &code);
+  return code;
+}
+
 std::string in_plain_words(const std::string& reason) {
-  constexpr std::string_view kSystemError = "error message = '";
-  if (const std::size_t found = reason.find(kSystemError); found != std::string::npos) {
-    const std::size_t start = found + kSystemError.size();
-    return reason.substr(start, reason.find('\'', start) - start);
-  }
   const auto says = [&](std::string_view words) { return reason.find(words) != std::string::npos; };
   if (says("signature not found")) return "it is not an HDF5 file";
   if (says("truncated file")) return "it is cut short (" + reason + ")";
@@ -62,9 +79,23 @@ Handle::~Handle() {
 
 std::int64_t Place::check(std::int64_t result) const {
   if (result >= 0) return result;
+  const int code = system_error();
   const std::string reason = in_plain_words(innermost_error());
+  if (code != 0) {
+    errno = code;
+    if (writing) throw_write_error("cannot write " + name);
+    throw_read_error("cannot read " + name);
+  }
   if (writing) throw Error("cannot write " + name + ": " + reason);
   throw InputError("cannot read " + name + ": " + reason);
+}
+
+std::int64_t retried(const std::function<std::int64_t()>& call) {
+  return retrying([&] {
+    const std::int64_t result = call();
+    if (result < 0) errno = system_error();
+    return result;
+  });
 }
 
 std::vector<hsize_t> extents(const Shape& shape) { return {shape.begin(), shape.end()}; }

@@ -2,6 +2,7 @@
 
 #include <hdf5.h>
 
+#include <functional>
 #include <mutex>
 
 #include "io/hdf5.hpp"
@@ -18,6 +19,10 @@ class Lock {
   std::lock_guard<std::recursive_mutex> guard_;
 };
 
+/// Repeats a call to HDF5 while it fails with an error of the file system that may pass. The call must be the
+/// last use of the library in `call`, since any other forgets the error.
+std::int64_t retried(const std::function<std::int64_t()>& call);
+
 std::vector<hsize_t> extents(const Shape& shape);
 Handle make_space(const Place& place, const Shape& shape);
 
@@ -32,13 +37,13 @@ template <class Read>
 std::string read_one_string(const Place& place, hid_t type, const Read& read) {
   if (place.check(H5Tis_variable_str(type)) > 0) {
     char* characters = nullptr;
-    place.check(read(static_cast<void*>(&characters)));
+    place.check(retried([&] { return read(static_cast<void*>(&characters)); }));
     std::string text = characters != nullptr ? characters : "";
     H5free_memory(characters);
     return text;
   }
   std::string text(H5Tget_size(type), '\0');
-  place.check(read(text.data()));
+  place.check(retried([&] { return read(text.data()); }));
   text.erase(text.find_last_not_of('\0') + 1);
   return text;
 }

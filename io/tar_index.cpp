@@ -4,7 +4,7 @@
 #include <archive_entry.h>
 
 #include <algorithm>
-#include <cerrno>
+#include <exception>
 #include <map>
 #include <memory>
 #include <utility>
@@ -31,14 +31,15 @@ struct Cursor {
   std::int64_t size = file.size();
   std::int64_t offset = 0;
   std::string bytes;
+  std::exception_ptr failure;  // It cannot pass through libarchive.
 
-  static la_ssize_t read(archive* reader, void* self, const void** out) {
+  static la_ssize_t read(archive*, void* self, const void** out) {
     Cursor& cursor = *static_cast<Cursor*>(self);
     try {
       cursor.bytes.resize(std::clamp<std::int64_t>(cursor.size - cursor.offset, 0, kReadBytes));
       cursor.file.read_at(cursor.offset, std::as_writable_bytes(std::span(cursor.bytes)));
-    } catch (const InputError& error) {
-      archive_set_error(reader, EIO, "%s", error.what());
+    } catch (const Error&) {
+      cursor.failure = std::current_exception();
       return ARCHIVE_FATAL;
     }
     cursor.offset += std::ssize(cursor.bytes);
@@ -122,6 +123,7 @@ std::vector<TarMember> index_tar(const File& file) {
     }
     members.push_back(std::move(member));
   }
+  if (cursor.failure) std::rethrow_exception(cursor.failure);
   // A whole file ends in zeros. Without them, it may have been cut between two members.
   if (cursor.size < end + kBlockBytes || (status != ARCHIVE_EOF && cursor.size % kBlockBytes != 0 && end > 0))
     throw cut_short();

@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "io/checksum.hpp"
+#include "io/file_system.hpp"
 #include "io/hdf5.hpp"
 #include "io/token_file_names.hpp"
 
@@ -18,10 +19,9 @@ namespace {
 using std::to_string;
 
 hdf5::File open_finished(const fs::path& path) {
-  std::error_code ignored;
-  if (fs::is_directory(path, ignored)) throw InputError(path.string() + " is a folder, not a token file");
-  const bool exists = fs::exists(path, ignored);
-  if (exists ? path.extension() == ".partial" : fs::exists(path.string() + ".partial", ignored)) {
+  if (is_folder(path)) throw InputError(path.string() + " is a folder, not a token file");
+  const bool exists = path_exists(path);
+  if (exists ? path.extension() == ".partial" : path_exists(path.string() + ".partial")) {
     throw InputError(path.string() +
                      " is unfinished: encode is still writing it, or was stopped; run encode again");
   }

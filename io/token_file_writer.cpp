@@ -9,6 +9,7 @@
 #include "base/error.hpp"
 #include "io/checksum.hpp"
 #include "io/file.hpp"
+#include "io/file_system.hpp"
 #include "io/hdf5.hpp"
 #include "io/token_file_names.hpp"
 
@@ -137,9 +138,7 @@ void check_row_lengths(const fs::path& path, const TokenFormat& format) {
 
 TokenFileWriter::TokenFileWriter(const fs::path& path, const TokenFormat& format, const std::string& suffix) {
   check_row_lengths(path, format);
-  std::error_code ignored;
-  if (fs::is_directory(path, ignored))
-    throw InputError(path.string() + " is a folder; name the token file to write");
+  if (is_folder(path)) throw InputError(path.string() + " is a folder; name the token file to write");
   create_folder(path.parent_path());
   state_ = std::make_unique<State>(path, format, suffix);
   state_->write_header();

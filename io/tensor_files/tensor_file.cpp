@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "io/file_system.hpp"
 #include "io/tensor_files/byte_cursor.hpp"
 #include "io/tensor_files/flat_files.hpp"
 #include "io/tensor_files/torch_file.hpp"
@@ -23,7 +24,7 @@ std::string first_bytes(const fs::path& path) {
 }
 
 std::string why_unknown(const fs::path& path) {
-  if (!fs::is_regular_file(path)) return fs::exists(path) ? "it is not a file" : "there is no such file";
+  if (!is_file(path)) return path_exists(path) ? "it is not a file" : "there is no such file";
   const std::string start = first_bytes(path);
   if (start.empty()) return "it is empty";
   if (start.starts_with("version https://git-lfs"))
@@ -42,8 +43,7 @@ TensorFile read_as(Format format, const fs::path& path) {
 }  // namespace
 
 std::optional<Format> tensor_file_format(const fs::path& path) {
-  std::error_code ignored;
-  if (!fs::is_regular_file(path, ignored)) return std::nullopt;
+  if (!is_file(path)) return std::nullopt;
   const std::string start = first_bytes(path);
   // Safetensors starts with a length, which may look like anything, but is far below 2^32.
   if (start.size() > 8 && start.substr(4, 5) == std::string_view("\0\0\0\0{", 5)) return Format::safetensors;

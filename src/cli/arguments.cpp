@@ -12,6 +12,7 @@
 #include "cli/older_arguments.hpp"
 #include "cli/version.hpp"
 #include "config/text.hpp"
+#include "io/file_system.hpp"
 
 namespace dalle::cli {
 namespace {
@@ -92,9 +93,8 @@ void refuse_extras(const CommandLine& line, std::size_t most_words, const Words&
 }
 
 bool is_file(const std::string& word) {
-  std::error_code ignored;
-  const auto status = std::filesystem::status(word, ignored);
-  return std::filesystem::exists(status) && !std::filesystem::is_directory(status);
+  const io::FileStatus status = io::status_of(word);
+  return status.exists() && !status.is_folder();
 }
 
 /// A word with a dot or a slash is left for the file's reader to complain about.

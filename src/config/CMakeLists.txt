@@ -1,1 +1,1 @@
-dalle_layer(config USES base LIBRARIES nlohmann_json::nlohmann_json PkgConfig::utf8proc tomlplusplus::tomlplusplus)
+dalle_layer(config USES base io LIBRARIES nlohmann_json::nlohmann_json PkgConfig::utf8proc tomlplusplus::tomlplusplus)

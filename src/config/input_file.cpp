@@ -2,10 +2,12 @@
 
 #include <iconv.h>
 
-#include <fstream>
+#include <utility>
 
 #include "base/error.hpp"
 #include "config/text.hpp"
+#include "io/file_system.hpp"
+#include "io/streams.hpp"
 
 namespace dalle::config {
 namespace {
@@ -42,19 +44,16 @@ std::string from_utf16(const InputFile& file, const char* encoding) {
 }  // namespace
 
 InputFile read_input_file(const std::filesystem::path& path) {
-  std::error_code ignored;
-  if (std::filesystem::is_directory(path, ignored)) throw not_an_input_file(path.string(), "is a folder");
-  const std::string failure = "cannot read the input file " + printable(path.string());
-  std::ifstream stream(path, std::ios::binary);
-  if (!stream) throw InputError(with_errno(failure));
-  std::string text(kMaxInputBytes + 1, '\0');
-  stream.read(text.data(), static_cast<std::streamsize>(text.size()));
-  if (stream.bad()) throw InputError(with_errno(failure));
-  if (!stream.eof()) {
+  if (io::is_folder(path)) throw not_an_input_file(path.string(), "is a folder");
+  const std::string name = printable(path.string());
+  if (!io::path_exists(path))
+    throw InputError("cannot read the input file " + name + ": No such file or directory");
+  std::string text = io::read_start(path, kMaxInputBytes + 1);
+  if (text.size() > kMaxInputBytes) {
     throw not_an_input_file(path.string(),
                             "is over the limit of " + std::to_string(kMaxInputBytes >> 20) + " MiB");
   }
-  return {path.string(), text.substr(0, stream.gcount())};
+  return {path.string(), std::move(text)};
 }
 
 std::string plain_text(const InputFile& file) {

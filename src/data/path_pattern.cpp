@@ -1,14 +1,15 @@
 #include "data/path_pattern.hpp"
 
-#include <glob.h>
+#include <fnmatch.h>
 
 #include <algorithm>
 #include <charconv>
-#include <memory>
 #include <optional>
+#include <utility>
 
 #include "base/error.hpp"
 #include "io/file.hpp"
+#include "io/file_system.hpp"
 
 namespace dalle::data {
 namespace {
@@ -70,13 +71,25 @@ Names expand_braces(const std::string& pattern) {
   return names;
 }
 
+// glob(3) would pass over whatever it fails to list.
 Names matches_of(const std::string& pattern) {
-  std::error_code ignored;
-  if (fs::exists(pattern, ignored)) return {pattern};
-  glob_t matches{};
-  const int status = ::glob(pattern.c_str(), GLOB_NOSORT, nullptr, &matches);
-  const std::unique_ptr<glob_t, void (*)(glob_t*)> owner(&matches, ::globfree);
-  return status == 0 ? Names(matches.gl_pathv, matches.gl_pathv + matches.gl_pathc) : Names();
+  if (io::path_exists(pattern)) return {pattern};
+  Names matches{""};
+  for (const fs::path& part : fs::path(pattern)) {
+    Names longer;
+    for (const fs::path folder : matches) {
+      if (part.native().find_first_of("*?[\\") == std::string::npos) {
+        if (io::link_status_of(folder / part).exists()) longer.push_back(folder / part);
+        continue;
+      }
+      for (const io::FolderEntry& entry : io::folder_entries(folder)) {
+        if (::fnmatch(part.c_str(), entry.name.c_str(), FNM_PERIOD) == 0)
+          longer.push_back(folder / entry.name);
+      }
+    }
+    matches = std::move(longer);
+  }
+  return matches;
 }
 
 }  // namespace
@@ -88,8 +101,7 @@ bool is_url(std::string_view name) {
 }
 
 std::vector<fs::path> expand_pattern(const std::string& pattern, const std::string& noun) {
-  std::error_code ignored;
-  if (fs::exists(pattern, ignored)) return {pattern};
+  if (io::path_exists(pattern)) return {pattern};
   if (is_url(pattern))
     throw InputError(pattern + " is a URL, but the program never downloads; copy the files to a disk first");
   std::vector<fs::path> paths;

@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "data/path_pattern.hpp"
 #include "io/checksum.hpp"
+#include "io/file_system.hpp"
 
 namespace dalle::data {
 namespace fs = std::filesystem;
@@ -15,10 +16,9 @@ constexpr std::size_t kMaxOpenFiles = 32;
 
 /// A pattern would silently pass over a file that encode has not finished.
 void refuse_unfinished(const std::string& pattern) {
-  std::error_code ignored;
   for (const fs::path& path : existing_matches(pattern + ".partial")) {
     const fs::path finished = fs::path(path).replace_extension();
-    if (fs::exists(finished, ignored)) continue;
+    if (io::path_exists(finished)) continue;
     throw InputError(finished.string() +
                      " is unfinished: encode is still writing it, or was stopped; run encode again");
   }

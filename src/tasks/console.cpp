@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "config/text.hpp"
+#include "io/streams.hpp"
 #include "tasks/format.hpp"
 #include "tasks/terminal.hpp"
 
@@ -78,8 +79,7 @@ void Console::say(std::ostream* stream, std::string_view text) {
 
 void Console::attach_log(const std::filesystem::path& path) {
   if (outputs_.out == nullptr) return;
-  log_ = std::ofstream(path, std::ios::app);
-  if (!log_) throw Error(with_errno("cannot write " + path.string()));
+  log_ = io::open_to_write(path, std::ios::app);
   log_path_ = path;
   write_log();
 }

@@ -9,6 +9,7 @@
 #include "base/error.hpp"
 #include "data/text_tokenizer.hpp"
 #include "io/file.hpp"
+#include "io/file_system.hpp"
 #include "io/tensor_files/flat_files.hpp"
 #include "io/tensor_files/torch_file.hpp"
 #include "tasks/find_tokenizer.hpp"
@@ -55,6 +56,8 @@ class PendingFile {
     try {
       io::create_folder(name_.parent_path());
       const io::File probe(path_, io::File::Mode::kCreate);
+    } catch (const FileSystemError&) {
+      throw;
     } catch (const Error& error) {
       throw InputError(error.what());
     }
@@ -70,7 +73,7 @@ class PendingFile {
     // Unlike a rename, a link fails if the name was taken meanwhile. Some file systems have no links.
     if (!overwrite_ && ::link(path_.c_str(), name_.c_str()) == 0)
       return io::sync_path(fs::absolute(name_).parent_path());
-    if (!overwrite_ && fs::exists(fs::symlink_status(name_))) refuse_existing(name_);
+    if (!overwrite_ && io::link_status_of(name_).exists()) refuse_existing(name_);
     io::rename_durably(path_, name_);
   }
 
@@ -144,15 +147,15 @@ class Export {
         format == Format::torch_zip ? torch_writer() : flat_writer(format);
     std::erase_if(files_beside_, [&](const auto& file) {
       const fs::path path = output.parent_path() / file.first;
-      if (!fs::exists(path)) return false;
+      if (!io::path_exists(path)) return false;
       if (io::read_file(path) == file.second) return true;
       if (!options_.overwrite) refuse_existing(path);
       return false;
     });
     const PendingFile pending(output, options_.overwrite);
     write_to(pending.path());
-    std::string written = "wrote " + output.string() + " (" +
-                          format_bytes(static_cast<int64_t>(fs::file_size(pending.path()))) + ")";
+    std::string written =
+        "wrote " + output.string() + " (" + format_bytes(io::status_of(pending.path()).size) + ")";
     for (const auto& [name, bytes] : files_beside_) {
       io::replace_file(output.parent_path() / name, bytes);
       written += ", " + name;
@@ -268,15 +271,13 @@ class Export {
 
 void check_export_name(const fs::path& output) {
   format_for(output);
-  std::error_code ignored;
-  if (fs::is_directory(output, ignored)) throw InputError(output.string() + " is a folder; name a file");
+  if (io::is_folder(output)) throw InputError(output.string() + " is a folder; name a file");
 }
 
 std::vector<std::string> export_model(const fs::path& model, const fs::path& output,
                                       const ExportOptions& options) {
   check_export_name(output);
-  std::error_code ignored;
-  if (!options.overwrite && fs::exists(fs::symlink_status(output, ignored))) refuse_existing(output);
+  if (!options.overwrite && io::link_status_of(output).exists()) refuse_existing(output);
   return Export(model, options).write(output, format_for(output));
 }
 

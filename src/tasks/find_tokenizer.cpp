@@ -1,13 +1,13 @@
 #include "tasks/find_tokenizer.hpp"
 
-#include <fstream>
-
 #include "base/error.hpp"
 #include "data/bpe.hpp"
 #include "data/text/kinds.hpp"
 #include "data/text/reference_install.hpp"
 #include "io/file.hpp"
+#include "io/file_system.hpp"
 #include "io/run_folder.hpp"
+#include "io/streams.hpp"
 #include "io/token_file.hpp"
 #include "tasks/formats/model_formats.hpp"
 
@@ -22,18 +22,13 @@ std::string carried_tokenizer(const StoredModel& model) {
   return "";
 }
 
-bool is_hdf5_file(const fs::path& path) {
-  std::string signature(4, '\0');
-  std::ifstream(path, std::ios::binary).read(signature.data(), std::ssize(signature));
-  return signature == "\x89HDF";
-}
+bool is_hdf5_file(const fs::path& path) { return io::read_start(path, 4) == "\x89HDF"; }
 
 }  // namespace
 
 std::string tokenizer_text(const fs::path& path) {
-  std::error_code ignored;
-  if (fs::is_regular_file(path / "tokenizer.json", ignored)) return tokenizer_text(path / "tokenizer.json");
-  if (fs::is_directory(path, ignored) || path.filename() == io::kCheckpointIndexName || is_model_file(path))
+  if (io::is_file(path / "tokenizer.json")) return tokenizer_text(path / "tokenizer.json");
+  if (io::is_folder(path) || path.filename() == io::kCheckpointIndexName || is_model_file(path))
     return carried_tokenizer(read_model(path));
   if (is_hdf5_file(path)) return io::TokenFile(path).format().text_tokenizer;
   const std::string bytes = io::read_small_file(path, data::kMaxTokenizerBytes);

@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "config/values.hpp"
+#include "io/file_system.hpp"
 
 namespace dalle::tasks {
 namespace {
@@ -27,9 +28,8 @@ std::string recorded_fingerprint(const VaeSearch& search) {
 StoredModel open_vae(const Context& context, const fs::path& path, const std::string& key,
                      const fs::path& yaml) {
   context.world.on_root([&] {
-    std::error_code ignored;
     const bool vqgan = path.extension() == ".ckpt" || !yaml.empty();
-    if (fs::exists(path, ignored) || !(vqgan || path.extension() == ".pkl")) return;
+    if (io::path_exists(path) || !(vqgan || path.extension() == ".pkl")) return;
     throw InputError(key + ": " + path.string() + " does not exist; " +
                      where_to_get(vqgan ? stored::kVqgan : stored::kOpenAiVae));
   });

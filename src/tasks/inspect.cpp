@@ -4,14 +4,15 @@
 
 #include <algorithm>
 #include <cmath>
-#include <fstream>
 #include <string_view>
 
 #include "base/error.hpp"
 #include "config/text.hpp"
 #include "io/checkpoint_reader.hpp"
 #include "io/checksum.hpp"
+#include "io/file_system.hpp"
 #include "io/run_folder.hpp"
+#include "io/streams.hpp"
 #include "io/token_file.hpp"
 #include "tasks/formats/model_formats.hpp"
 
@@ -99,7 +100,7 @@ Report describe_checkpoint(const io::CheckpointReader& reader, bool verify) {
   report["tensors"] = tensors;
   if (view != nullptr && view->vae)
     report["vae"] = describe_checkpoint(io::CheckpointReader(view->vae({})), verify);
-  if (view == nullptr && fs::is_directory(folder / "vae"))
+  if (view == nullptr && io::is_folder(folder / "vae"))
     report["vae"] = describe_checkpoint(folder / "vae", verify);
   return report;
 }
@@ -123,25 +124,21 @@ Report describe_run(const io::RunFolder& run, bool verify) {
 
 /// Or meant to be one.
 bool is_token_file(const fs::path& path) {
-  std::error_code ignored;
-  if (!fs::is_regular_file(path, ignored) || path.filename() == io::kCheckpointIndexName) return false;
-  std::string signature(4, '\0');
-  std::ifstream(path, std::ios::binary).read(signature.data(), std::ssize(signature));
-  return (signature == "\x89HDF" || path.extension() == ".h5") && !is_model_file(path);
+  if (!io::is_file(path) || path.filename() == io::kCheckpointIndexName) return false;
+  return (io::read_start(path, 4) == "\x89HDF" || path.extension() == ".h5") && !is_model_file(path);
 }
 
 Report describe(const fs::path& path, bool verify) {
-  std::error_code ignored;
   if (is_token_file(path)) {
     if (path.filename().string().starts_with("shard_") &&
-        fs::exists(path.parent_path() / io::kCheckpointIndexName, ignored)) {
+        io::path_exists(path.parent_path() / io::kCheckpointIndexName)) {
       throw InputError(path.string() + " is one shard of a checkpoint; inspect its folder");
     }
     return describe_token_file(path, verify);
   }
   if (needs_import(path)) return describe_checkpoint(io::CheckpointReader(import_model(path, {})), verify);
   const io::RunFolder run(path);
-  if (fs::is_directory(run.checkpoints_folder(), ignored)) return describe_run(run, verify);
+  if (io::is_folder(run.checkpoints_folder())) return describe_run(run, verify);
   return describe_checkpoint(io::resolve_checkpoint(path), verify);
 }
 

@@ -8,6 +8,7 @@
 #include "data/text_tokenizer.hpp"
 #include "io/contact_sheet.hpp"
 #include "io/file.hpp"
+#include "io/file_system.hpp"
 #include "io/picture_file.hpp"
 #include "io/token_file.hpp"
 #include "tasks/blame.hpp"
@@ -44,7 +45,7 @@ comm::Range parse_rows(const std::string& text, const io::TokenFile& file) {
 }
 
 fs::path sheet_path(const ShowRowsOptions& options) {
-  if (!options.sheet) return fs::exists("rows.png") ? io::unused_name("rows.png") : "rows.png";
+  if (!options.sheet) return io::path_exists("rows.png") ? io::unused_name("rows.png") : "rows.png";
   if (data::lower_suffix_of(options.sheet->string()) != ".png")
     throw InputError("--sheet is " + options.sheet->string() + ", but must end in .png");
   return *options.sheet;
@@ -70,8 +71,7 @@ std::string caption_of(const io::TokenFile& file, const data::TextTokenizer* tok
 StoredModel open_vae(const Context& context, const io::TokenFile& file, const ShowRowsOptions& options) {
   const fs::path path = options.vae.value_or(file.format().vae_path);
   context.world.together([&] {
-    std::error_code ignored;
-    if (options.vae || fs::exists(path, ignored)) return;
+    if (options.vae || io::path_exists(path)) return;
     throw InputError(
         file.path().string() +
         (path.empty() ? " names no VAE" : " names the VAE " + path.string() + ", which is not there") +

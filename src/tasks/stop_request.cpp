@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <fstream>
 #include <utility>
 
 #include "base/error.hpp"
 #include "comm/signals.hpp"
 #include "io/file.hpp"
+#include "io/file_system.hpp"
+#include "io/streams.hpp"
 #include "tasks/duration.hpp"
 
 namespace dalle::tasks {
@@ -56,12 +57,12 @@ StopRequest::StopRequest(const Context& context, const config::Settings& setting
 
 void StopRequest::begin() {
   last_round_ = Clock::now();
-  if (!context_.world.is_root()) return;
-  std::string line;
-  std::getline(std::ifstream(stop_file_), line);
-  std::error_code ignored;
-  if (line == kObeyed && fs::remove(stop_file_, ignored))
+  context_.world.on_root([&] {
+    const std::string obeyed = std::string(kObeyed) + "\n";
+    if (!io::is_file(stop_file_) || io::read_start(stop_file_, std::ssize(obeyed)) != obeyed) return;
+    io::remove_path(stop_file_);
     context_.console.notice("removed " + stop_file_.string() + ", which stopped the last job");
+  });
 }
 
 bool StopRequest::agree(double seconds_to_save) {
@@ -88,8 +89,11 @@ void StopRequest::accept(double highest_vote) {
 bool StopRequest::sees_stop_file(Clock::time_point now) {
   if (seconds_between(last_look_, now) < kSecondsBetweenLooks) return false;
   last_look_ = now;
-  std::error_code ignored;
-  return fs::exists(stop_file_, ignored);
+  try {
+    return io::path_exists(stop_file_);
+  } catch (const Error&) {
+    return false;  // The next look will tell, and ending here would cost the steps since the last save.
+  }
 }
 
 std::string StopRequest::cause() const {
@@ -103,10 +107,9 @@ std::string StopRequest::cause() const {
 
 void StopRequest::stop(const std::string& state) const {
   // The file stays, so that a job script sees that it is not to requeue the job.
-  std::error_code ignored;
-  if (context_.world.is_root() && fs::exists(stop_file_, ignored)) {
+  if (context_.world.is_root()) {
     try {
-      io::replace_file(stop_file_, std::string(kObeyed) + "\n");
+      if (io::path_exists(stop_file_)) io::replace_file(stop_file_, std::string(kObeyed) + "\n");
     } catch (const Error& error) {
       context_.console.warning("remove " + stop_file_.string() + " before the next run: " + error.what());
     }

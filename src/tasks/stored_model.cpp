@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "io/file_system.hpp"
 #include "io/run_folder.hpp"
 #include "io/tensor_files/tensor_file.hpp"
 #include "tasks/formats/model_formats.hpp"
@@ -21,8 +22,7 @@ StoredModel with_settings(io::CheckpointReader checkpoint) {
 }
 
 fs::path checkpoint_at(const fs::path& path) {
-  std::error_code ignored;
-  return io::resolve_checkpoint(fs::exists(path, ignored) ? path : run_in_place_of(path).value_or(path));
+  return io::resolve_checkpoint(io::path_exists(path) ? path : run_in_place_of(path).value_or(path));
 }
 
 }  // namespace
@@ -35,8 +35,7 @@ bool StoredModel::is_foreign() const { return checkpoint.has_attribute(stored::k
 
 bool StoredModel::carries_vae() const {
   if (const io::ModelView* view = checkpoint.view()) return static_cast<bool>(view->vae);
-  std::error_code ignored;
-  return fs::exists(checkpoint.folder() / stored::kVaeFolder, ignored);
+  return io::path_exists(checkpoint.folder() / stored::kVaeFolder);
 }
 
 StoredModel read_model(const fs::path& path, const fs::path& vae_config) {

@@ -1,6 +1,7 @@
 #include "zero/checkpoint.hpp"
 
 #include <algorithm>
+#include <string>
 #include <utility>
 
 #include "base/error.hpp"
@@ -85,13 +86,15 @@ StateWriter::StateWriter(Engine& engine, std::filesystem::path folder)
     : engine_(engine), folder_(std::move(folder)) {
   engine.settle();
   const comm::World& world = engine.world();
-  const auto shard_of = [&](int rank) { return io::shard_of(rank, world.size()); };
-  const int shard = shard_of(world.rank());
+  const std::string first_on_node = world.all_gather_on_node(std::to_string(world.rank())).front();
+  const std::vector<int> shards = io::assign_shards(world.all_gather(first_on_node));
+  const int shard = shards[world.rank()];
   world.together([&] {
-    if (!world.is_root() && shard_of(world.rank() - 1) == shard) return;
+    if (std::ranges::find(shards, shard) - shards.begin() != world.rank()) return;
     const std::vector<Entry> entries = entries_of(engine, Load::everything);
     std::vector<io::FlatRange> ranges;
-    for (int rank = world.rank(); rank < world.size() && shard_of(rank) == shard; ++rank) {
+    for (int rank = world.rank(); rank < world.size(); ++rank) {
+      if (shards[rank] != shard) continue;
       const std::vector<io::FlatRange> more = ranges_of(engine, entries, rank);
       ranges.insert(ranges.end(), more.begin(), more.end());
     }

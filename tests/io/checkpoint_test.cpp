@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdlib>
+#include <map>
 
 #include "base/random.hpp"
 #include "io/checkpoint_reader.hpp"
@@ -88,14 +89,21 @@ TEST(Files, LinksAFolderFileByFile) {
   EXPECT_TRUE(fs::equivalent(scratch / "a/inner/file", scratch / "b/inner/file"));
 }
 
-TEST(Checkpoint, NeighboursShareAShardOnlyBeyondTheCap) {
-  EXPECT_EQ(shard_of(127, 128), 127);
-  EXPECT_EQ(shard_of(2, 3), 2);
-  for (const int ranks : {129, 1000, 1024}) {
-    EXPECT_EQ(shard_of(0, ranks), 0);
-    EXPECT_EQ(shard_of(ranks - 1, ranks), kMaxShards - 1);
-    for (int rank = 1; rank < ranks; ++rank)
-      EXPECT_LE(unsigned(shard_of(rank, ranks) - shard_of(rank - 1, ranks)), 1U);
+TEST(Checkpoint, OnlyRanksOfOneNodeShareAShardAndOnlyInLargeJobs) {
+  for (const int ranks : {3, 128, 129, 1000, 4096}) {
+    // SLURM deals ranks out in blocks, or to the nodes in turn.
+    for (const bool in_turn : {false, true}) {
+      const int node_count = (ranks + 5) / 6;
+      std::vector<std::string> nodes(ranks);
+      for (int rank = 0; rank < ranks; ++rank)
+        nodes[rank] = std::to_string(in_turn ? rank % node_count : rank / 6);
+      const std::vector<int> shards = assign_shards(nodes);
+      std::map<int, std::string> writers;
+      for (int rank = 0; rank < ranks; ++rank)
+        ASSERT_EQ(writers.try_emplace(shards.at(rank), nodes[rank]).first->second, nodes[rank]);
+      EXPECT_EQ(std::ssize(writers), ranks <= 128 ? ranks : node_count);
+      EXPECT_EQ(writers.rbegin()->first + 1, std::ssize(writers));
+    }
   }
 }
 
@@ -142,7 +150,7 @@ TEST(Checkpoint, LaidOutFor1024RanksReadsWholeInH5dumpAfterMoving) {
   test::save_checkpoint(scratch / "first", contents, 1024);
   const fs::path moved = scratch / "moved 50%b";
   fs::rename(scratch / "first", moved);
-  EXPECT_EQ(std::distance(fs::directory_iterator(moved), {}), kMaxShards + 1);
+  EXPECT_EQ(std::distance(fs::directory_iterator(moved), {}), 1024 / test::kRanksOnANode + 1);
   const CheckpointReader reader(moved);
   for (std::int64_t number = 0; number < std::ssize(contents.tensors); ++number) {
     const TensorInfo& tensor = contents.tensors[number];

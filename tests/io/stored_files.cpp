@@ -34,9 +34,12 @@ std::vector<std::vector<io::FlatRange>> split_evenly(const std::vector<io::Tenso
 std::vector<io::BlockRecord> write_shards(const fs::path& folder, const std::vector<io::TensorInfo>& tensors,
                                           const std::vector<std::vector<io::FlatRange>>& ranges_by_rank) {
   const int ranks = static_cast<int>(ranges_by_rank.size());
+  std::vector<std::string> nodes(ranks);
+  for (int rank = 0; rank < ranks; ++rank) nodes[rank] = std::to_string(rank / kRanksOnANode);
+  const std::vector<int> shards = io::assign_shards(nodes);
   std::map<int, std::vector<io::FlatRange>> by_shard;
   for (int rank = 0; rank < ranks; ++rank) {
-    std::vector<io::FlatRange>& shared = by_shard[io::shard_of(rank, ranks)];
+    std::vector<io::FlatRange>& shared = by_shard[shards[rank]];
     shared.insert(shared.end(), ranges_by_rank[rank].begin(), ranges_by_rank[rank].end());
   }
   io::create_folder(folder);
@@ -45,10 +48,10 @@ std::vector<io::BlockRecord> write_shards(const fs::path& folder, const std::vec
   std::vector<io::BlockRecord> records;
   std::list<io::ShardWriter> writers;  // Those of one shard finish together, which saves most of the syncing.
   for (int rank = ranks - 1; rank >= 0; --rank) {
-    io::ShardWriter& writer = writers.emplace_back(folder, io::shard_of(rank, ranks));
+    io::ShardWriter& writer = writers.emplace_back(folder, shards[rank]);
     for (const auto& [tensor, first, count] : ranges_by_rank[rank])
       writer.write(tensor, first, tensor_values(tensor, first, count));
-    if (rank > 0 && io::shard_of(rank - 1, ranks) == io::shard_of(rank, ranks)) continue;
+    if (rank > 0 && shards[rank - 1] == shards[rank]) continue;
     for (; !writers.empty(); writers.pop_front()) {
       for (const io::BlockRecord& record : writers.front().finish()) records.push_back(record);
     }

@@ -18,6 +18,8 @@ std::vector<float> tensor_values(std::int64_t tensor, std::int64_t first, std::i
 /// For each rank, its ranges when every tensor is split evenly.
 std::vector<std::vector<io::FlatRange>> split_evenly(const std::vector<io::TensorInfo>& tensors, int ranks);
 
+constexpr int kRanksOnANode = 4;
+
 /// Plays every rank of a save up to the index, writing tensor_values.
 std::vector<io::BlockRecord> write_shards(const std::filesystem::path& folder,
                                           const std::vector<io::TensorInfo>& tensors,

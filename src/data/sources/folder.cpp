@@ -1,14 +1,11 @@
-#include <dirent.h>
-#include <sys/stat.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <set>
 #include <utility>
 
 #include "base/error.hpp"
 #include "data/caption.hpp"
 #include "data/sources/survey.hpp"
+#include "io/file_system.hpp"
 #include "io/picture_file.hpp"
 #include "io/run_folder.hpp"
 
@@ -35,17 +32,25 @@ bool is_shard(std::string_view name) {
 /// What encode draws beside a token file.
 bool is_own_sheet(std::string_view path) {
   constexpr std::string_view kEnding = ".sheet.png";
-  std::error_code ignored;
   return path.ends_with(kEnding) &&
-         fs::exists(std::string(path.substr(0, path.size() - kEnding.size())) + ".skipped.tsv", ignored);
+         io::path_exists(std::string(path.substr(0, path.size() - kEnding.size())) + ".skipped.tsv");
 }
 
 /// A training run's previews would join its data, and change it with every save.
 bool holds_previews(const fs::path& folder) {
   const io::RunFolder run(folder.parent_path());
-  std::error_code ignored;
-  return folder == run.sample_file(0).parent_path() && fs::exists(run.input_file(), ignored) &&
-         fs::exists(run.metrics_file(), ignored);
+  return folder == run.sample_file(0).parent_path() && io::path_exists(run.input_file()) &&
+         io::path_exists(run.metrics_file());
+}
+
+/// A broken link counts as a file, so that it is reported when it is read.
+fs::file_type type_behind_link(const fs::path& link) {
+  try {
+    const io::FileStatus status = io::status_of(link);
+    return status.exists() ? status.type : fs::file_type::regular;
+  } catch (const InputError&) {
+    return fs::file_type::regular;
+  }
 }
 
 /// A call for each file is slow on a cluster, so this asks only about folders, links and unknown suffixes.
@@ -53,8 +58,7 @@ class Listing {
  public:
   explicit Listing(const fs::path& root) : root_((root / "").string()) {
     // A link back up would otherwise bring in everything beside the root.
-    std::error_code unresolved;
-    for (auto above = fs::canonical(root, unresolved); above.has_relative_path();) {
+    for (auto above = io::real_path(root); above.has_relative_path();) {
       above = above.parent_path();
       is_first_visit(above);
     }
@@ -72,8 +76,8 @@ class Listing {
 
  private:
   bool is_first_visit(const std::string& folder) {
-    struct stat status{};
-    return stat(folder.c_str(), &status) != 0 || visited_.emplace(status.st_dev, status.st_ino).second;
+    const io::FileStatus status = io::status_of(folder);
+    return visited_.emplace(status.device, status.inode).second;
   }
 
   /// `prefix` is empty or ends with a slash.
@@ -86,25 +90,14 @@ class Listing {
   std::set<std::string> read_names(const std::string& prefix) {
     std::set<std::string> folders;
     const std::string folder = root_ + prefix;
-    const std::unique_ptr<DIR, int (*)(DIR*)> stream(opendir(folder.c_str()), closedir);
-    const auto next = [&] {
-      errno = 0;
-      return readdir(stream.get());
-    };
-    while (const dirent* entry = stream ? next() : nullptr) {
-      const std::string name = entry->d_name;
-      if (name == ".." || is_hidden(name)) continue;
-      int type = entry->d_type;
-      struct stat status{};
-      if (type == DT_UNKNOWN && lstat((folder + name).c_str(), &status) == 0) type = IFTODT(status.st_mode);
-      const bool linked = type == DT_LNK;
-      // A broken link counts as a file, so that it is reported when it is read.
-      if (linked) type = stat((folder + name).c_str(), &status) == 0 ? IFTODT(status.st_mode) : int{DT_REG};
-      if (type == DT_DIR && !holds_previews(folder + name))
+    for (const auto& [name, own_type] : io::folder_entries(folder)) {
+      if (is_hidden(name)) continue;
+      const bool linked = own_type == fs::file_type::symlink;
+      const fs::file_type type = linked ? type_behind_link(folder + name) : own_type;
+      if (type == fs::file_type::directory && !holds_previews(folder + name))
         (linked ? linked_folders_ : folders).insert(prefix + name + '/');
-      if (type == DT_REG && !is_own_sheet(folder + name)) add_file(prefix + name);
+      if (type == fs::file_type::regular && !is_own_sheet(folder + name)) add_file(prefix + name);
     }
-    if (errno != 0) throw InputError(with_errno("cannot list the folder " + folder));
     return folders;
   }
 
@@ -124,7 +117,7 @@ class Listing {
   }
 
   std::string root_;
-  std::set<std::pair<dev_t, ino_t>> visited_;
+  std::set<std::pair<std::uint64_t, std::uint64_t>> visited_;
   std::set<std::string> linked_folders_;
 };
 
@@ -140,10 +133,8 @@ class FolderReader final : public SampleReader {
   std::vector<std::string> captions(const Entry& entry) const override {
     for (const std::string& suffix : caption_suffixes_) {
       const std::string name = std::string(stem_of(entry.key)) + suffix;
-      std::error_code ignored;
-      const fs::file_status status = fs::symlink_status(root_ / name, ignored);
-      if (status.type() == fs::file_type::not_found || fs::is_directory(status) || fs::is_other(status))
-        continue;
+      const io::FileStatus status = io::link_status_of(root_ / name);
+      if (!status.is_file() && !status.is_link()) continue;
       return captions_in(name, io::read_small_file(root_ / name, kMaxCaptionFileBytes), options_);
     }
     return {};

@@ -1,5 +1,3 @@
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <set>
 #include <utility>
@@ -11,6 +9,7 @@
 #include "data/sources/json_tables.hpp"
 #include "data/sources/survey.hpp"
 #include "io/checksum.hpp"
+#include "io/file_system.hpp"
 #include "io/picture_file.hpp"
 #include "io/tar_index.hpp"
 
@@ -44,8 +43,7 @@ class IndexedSource final : public PictureSource {
     index_.share(ranks.rank == 0, ranks.broadcast);
     ranks.together([&] {
       const std::string& path = layout_.kind == Layout::kShards ? layout_.names.front() : layout_.root;
-      std::error_code ignored;
-      if (!fs::exists(path, ignored))
+      if (!io::path_exists(path))
         throw InputError("data.source: rank 0 sees " + path + ", but rank " + std::to_string(ranks.rank) +
                          " does not");
     });
@@ -75,16 +73,16 @@ class IndexedSource final : public PictureSource {
   Layout survey() {
     if (options_.path.empty()) throw InputError("data.source is empty");
     const std::vector<fs::path> paths = expand_pattern(options_.path, "shard");
-    std::error_code ignored;
-    if (paths.size() == 1 && fs::is_directory(paths.front(), ignored))
+    if (paths.size() == 1 && io::is_folder(paths.front()))
       return survey_folder(paths.front(), options_, index_);
     std::set<std::string> shards;
     for (const fs::path& path : paths) {
-      if (fs::is_directory(path, ignored) || fs::is_other(path, ignored))
+      const io::FileStatus status = io::status_of(path);
+      if (status.exists() && !status.is_file())
         throw InputError(path.string() +
                          " is not a plain file; data.source is one folder, one table, or tar files");
       if (paths.size() == 1 && !is_tar(path)) return survey_table(path, options_, index_);
-      if (!fs::exists(path, ignored)) throw InputError("the shard " + path.string() + " is missing");
+      if (!status.exists()) throw InputError("the shard " + path.string() + " is missing");
       shards.insert(path);
     }
     return {.kind = Layout::kShards, .names = {shards.begin(), shards.end()}};
@@ -166,10 +164,9 @@ class IndexedSource final : public PictureSource {
 }  // namespace
 
 std::uint64_t file_stamp(const fs::path& path) {
-  struct stat status{};
-  if (::stat(path.c_str(), &status) != 0) return 0;
-  const std::int64_t facts[] = {status.st_size, status.st_mtim.tv_sec, status.st_mtim.tv_nsec,
-                                status.st_ctim.tv_sec, status.st_ctim.tv_nsec};
+  const io::FileStatus status = io::status_of(path);
+  if (!status.exists()) return 0;
+  const std::int64_t facts[] = {status.size, status.modified, status.changed};
   return io::checksum(std::as_bytes(std::span(facts)));
 }
 

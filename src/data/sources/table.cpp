@@ -9,6 +9,7 @@
 #include "data/sources/delimited.hpp"
 #include "data/sources/json_tables.hpp"
 #include "data/sources/survey.hpp"
+#include "io/file_system.hpp"
 #include "io/picture_file.hpp"
 
 namespace dalle::data {
@@ -35,9 +36,8 @@ std::string key_of(std::string_view cell, const std::string& home) {
   std::string path(trimmed(cell));
   if (is_url(path)) return path;
   // Windows joins "a/b" and "c.png" as "a/b\c.png", but elsewhere a name may hold a backslash.
-  std::error_code ignored;
   if (path.find('\\') != std::string::npos &&
-      (path.find('/') == std::string::npos || !fs::exists(fs::path(home) / path, ignored)))
+      (path.find('/') == std::string::npos || !io::path_exists(fs::path(home) / path)))
     std::replace(path.begin(), path.end(), '\\', '/');
   if (path.find("./") != std::string::npos || path.find("//") != std::string::npos)
     path = fs::path(path).lexically_normal();
@@ -46,13 +46,12 @@ std::string key_of(std::string_view cell, const std::string& home) {
 
 /// The table may spell a name otherwise than the folder: macOS changes accents, and spreadsheets spaces.
 std::optional<fs::path> find_file(const fs::path& root, const std::string& key) {
-  std::error_code ignored;
-  if (fs::is_regular_file(root / key, ignored)) return root / key;
+  if (io::is_file(root / key)) return root / key;
   for (const auto normalise : {utf8proc_NFC, utf8proc_NFD, utf8proc_NFKC}) {
     const std::unique_ptr<void, void (*)(void*)> other(
         normalise(reinterpret_cast<const utf8proc_uint8_t*>(key.c_str())), std::free);
     fs::path path = root / (other ? static_cast<const char*>(other.get()) : key.c_str());
-    if (fs::is_regular_file(path, ignored)) return path;
+    if (io::is_file(path)) return path;
   }
   return std::nullopt;
 }

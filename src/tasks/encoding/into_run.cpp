@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "base/error.hpp"
+#include "io/file_system.hpp"
 #include "tasks/dalle_config.hpp"
 #include "tasks/device_fit.hpp"
 #include "tasks/encoding/encode.hpp"
@@ -83,7 +84,7 @@ fs::path encode_into_run(const Context& context, config::Settings settings) {
   if (resumed != nullptr) {
     set_unless_given(encoding, "text.tokenizer", resumed->name());
     if (is_encoded(context, encoding)) return tokens;
-    if (fs::exists(tokens) && !settings.flag("train.allow_changes")) {
+    if (io::path_exists(tokens) && !settings.flag("train.allow_changes")) {
       throw InputError(
           "the pictures, captions, VAE or tokenizer differ from those that " + tokens.string() +
           " was made from. Set train.allow_changes = true to encode again and continue, set data.tokens "

@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "io/file.hpp"
+#include "io/file_system.hpp"
 #include "io/token_file.hpp"
 
 namespace dalle::tasks::encoding {
@@ -9,11 +10,10 @@ namespace dalle::tasks::encoding {
 namespace fs = std::filesystem;
 
 std::string earlier_recipe(const fs::path& path) {
-  std::error_code ignored;
-  if (!path.has_filename() || fs::is_directory(path, ignored))
+  if (!path.has_filename() || io::is_folder(path))
     throw InputError("output: " + path.string() +
                      " is a folder, but encode writes one file, such as tokens.h5");
-  if (!fs::exists(path, ignored)) return "";
+  if (!io::path_exists(path)) return "";
   try {
     return io::TokenFile(path).format().recipe;
   } catch (const NewerFormatError&) {
@@ -25,16 +25,16 @@ std::string earlier_recipe(const fs::path& path) {
 }
 
 OutputClaim::OutputClaim(const OutputNames& names, Console& console) {
-  std::error_code ignored;
   for (fs::path folder = names.tokens.parent_path();
-       folder.has_relative_path() && !fs::exists(fs::symlink_status(folder, ignored));
-       folder = folder.parent_path()) {
+       folder.has_relative_path() && !io::link_status_of(folder).exists(); folder = folder.parent_path()) {
     folders_.deepest_first.push_back(folder);
   }
   try {
     if (names.tokens.has_parent_path()) io::create_folder(names.tokens.parent_path());
     lock_.emplace(names.lock(), names.tokens);
   } catch (const InputError&) {
+    throw;
+  } catch (const FileSystemError&) {
     throw;
   } catch (const Error& error) {
     throw InputError(std::string("output: ") + error.what());

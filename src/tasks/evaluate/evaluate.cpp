@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "io/file.hpp"
+#include "io/file_system.hpp"
 #include "tasks/blame.hpp"
 #include "tasks/evaluate/evaluation.hpp"
 #include "tasks/format.hpp"
@@ -68,8 +69,7 @@ std::string json_of(const StoredModel& model, const std::vector<Metric>& figures
 void evaluate(const Context& context, const config::Settings& settings) {
   const fs::path output = settings.path("output");
   context.world.on_root([&] {
-    std::error_code ignored;
-    if (fs::exists(output, ignored) && !fs::is_directory(output, ignored))
+    if (io::path_exists(output) && !io::is_folder(output))
       throw InputError("output: " + output.string() + " is a file, but evaluate writes " + kFileName +
                        " into a folder");
   });

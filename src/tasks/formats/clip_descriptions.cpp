@@ -6,6 +6,7 @@
 #include "config/text.hpp"
 #include "data/text_tokenizer.hpp"
 #include "io/file.hpp"
+#include "io/file_system.hpp"
 #include "tasks/clip/clip_config.hpp"
 
 namespace dalle::tasks {
@@ -27,8 +28,7 @@ constexpr int kBicubic = 3;
 constexpr int64_t kUnsetEndId = 2;
 
 std::optional<std::string> read_if_there(const fs::path& file) {
-  std::error_code ignored;
-  if (!fs::is_regular_file(file, ignored)) return std::nullopt;
+  if (!io::is_file(file)) return std::nullopt;
   return io::read_small_file(file, kLargestFile);
 }
 
@@ -166,8 +166,7 @@ Json preprocessor_json(const config::Settings& settings, const models::ClipConfi
 }  // namespace
 
 bool describes_clip(const fs::path& folder) {
-  std::error_code ignored;
-  bool described = fs::exists(folder / kOpenClipConfig, ignored);
+  bool described = io::path_exists(folder / kOpenClipConfig);
   with_json(folder / kConfig, [&](const Json& config) { described = described || is_clip_config(config); });
   return described;
 }

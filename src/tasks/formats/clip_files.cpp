@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "data/text_tokenizer.hpp"
+#include "io/file_system.hpp"
 #include "models/clip/clip.hpp"
 #include "tasks/clip/clip_config.hpp"
 #include "tasks/formats/clip_tensors.hpp"
@@ -122,7 +123,7 @@ std::optional<io::ModelView> import_folder(const fs::path& folder) {
   if (!describes_clip(folder)) return std::nullopt;
   for (const char* name : {"model.safetensors", "pytorch_model.bin", "open_clip_model.safetensors",
                            "open_clip_pytorch_model.bin"}) {
-    if (std::error_code ignored; fs::exists(folder / name, ignored)) return import_model(folder / name, {});
+    if (io::path_exists(folder / name)) return import_model(folder / name, {});
   }
   throw InputError(
       "the folder describes a CLIP, but has no model.safetensors or pytorch_model.bin. Weights in several "

@@ -1,10 +1,11 @@
 #include "tasks/formats/deepspeed_folder.hpp"
 
 #include <algorithm>
-#include <fstream>
 
 #include "base/error.hpp"
 #include "config/text.hpp"
+#include "io/file_system.hpp"
+#include "io/streams.hpp"
 #include "tasks/formats/dalle_pytorch_import.hpp"
 #include "tasks/formats/dalle_state_dict.hpp"
 
@@ -19,25 +20,13 @@ constexpr const char* kWholeStates = "mp_rank_00_model_states.pt";
 constexpr const char* kStage3States = "zero_pp_rank_0_mp_rank_00_model_states.pt";
 constexpr std::string_view kStepPrefix = "global_step";
 
-bool is_file(const fs::path& path) {
-  std::error_code ignored;
-  return fs::is_regular_file(path, ignored);
-}
-
-std::vector<fs::path> entries_of(const fs::path& folder) {
-  std::error_code ignored;
-  return {fs::directory_iterator(folder, ignored), fs::directory_iterator()};
-}
-
 /// The one that `latest` names, and otherwise the highest. Empty without any.
 fs::path newest_step(const fs::path& folder) {
-  std::string tag(255, '\0');
-  tag.resize(std::ifstream(folder / "latest").read(tag.data(), std::ssize(tag)).gcount());
+  std::string tag = io::is_file(folder / "latest") ? io::read_start(folder / "latest", 255) : "";
   tag = fs::path(config::trimmed(tag)).filename();
-  std::error_code ignored;
-  if (!tag.empty() && fs::is_directory(folder / tag, ignored)) return folder / tag;
+  if (!tag.empty() && io::is_folder(folder / tag)) return folder / tag;
   std::string highest;
-  for (const fs::path& entry : entries_of(folder)) {
+  for (const fs::path& entry : io::list_folder(folder)) {
     const std::string name = entry.filename();
     if (name.starts_with(kStepPrefix) && std::pair(name.size(), name) > std::pair(highest.size(), highest))
       highest = name;
@@ -49,11 +38,11 @@ fs::path newest_step(const fs::path& folder) {
 std::vector<fs::path> converted_files(const fs::path& folder) {
   std::vector<fs::path> files;
   for (const fs::path& place : {folder, folder / "pytorch_model.bin"}) {
-    for (const fs::path& entry : entries_of(place)) {
+    for (const fs::path& entry : io::list_folder(place)) {
       const std::string name = entry.filename();
       const bool converted = (name.starts_with("pytorch_model") && name.ends_with(".bin")) ||
                              (name.starts_with("model") && name.ends_with(".safetensors"));
-      if (converted && is_file(entry)) files.push_back(entry);
+      if (converted && io::is_file(entry)) files.push_back(entry);
     }
   }
   std::ranges::sort(files);
@@ -73,15 +62,15 @@ std::optional<DeepspeedFiles> find_files(const ModelSource& source) {
   if (names_states && root.find("vae_params") != nullptr) return DeepspeedFiles{source.path, source.path};
   const bool names_weights = source.file != nullptr && source.path.filename() != kAuxiliary;
   const fs::path inner = source.file != nullptr ? source.path.parent_path() / "." : source.path;
-  const bool at_top = is_file(inner / kAuxiliary);
+  const bool at_top = io::is_file(inner / kAuxiliary);
   const fs::path top = at_top ? inner : inner / "..";
-  if (!is_file(top / kAuxiliary)) return std::nullopt;
+  if (!io::is_file(top / kAuxiliary)) return std::nullopt;
 
   DeepspeedFiles files{.auxiliary = top / kAuxiliary};
-  const bool is_step = is_file(inner / kWholeStates) || is_file(inner / kStage3States);
+  const bool is_step = io::is_file(inner / kWholeStates) || io::is_file(inner / kStage3States);
   const fs::path step = is_step ? inner : newest_step(top);
   for (const char* name : {kStage3States, kWholeStates}) {
-    if (!step.empty() && is_file(step / name)) files.states = step / name;
+    if (!step.empty() && io::is_file(step / name)) files.states = step / name;
   }
   if (!names_weights) {
     files.converted = converted_files(inner);
@@ -105,16 +94,15 @@ PythonValue adam_state(const PythonValue& states) {
 }
 
 bool is_older(const fs::path& one, const fs::path& other) {
-  std::error_code ignored;
-  return fs::last_write_time(one, ignored) + std::chrono::minutes(1) < fs::last_write_time(other, ignored);
+  return std::chrono::nanoseconds(io::status_of(other).modified - io::status_of(one).modified) >
+         std::chrono::minutes(1);
 }
 
 }  // namespace
 
 fs::path or_deepspeed_folder(const fs::path& path) {
-  std::error_code ignored;
   const fs::path folder = path.parent_path() / (path.stem().string() + "-ds-cp");
-  return path.extension() == ".pt" && !fs::exists(path, ignored) && is_file(folder / kAuxiliary) ? folder
+  return path.extension() == ".pt" && !io::path_exists(path) && io::is_file(folder / kAuxiliary) ? folder
                                                                                                  : path;
 }
 

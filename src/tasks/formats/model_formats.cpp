@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "io/file_system.hpp"
 #include "io/run_folder.hpp"
 #include "tasks/formats/clip_files.hpp"
 #include "tasks/formats/dalle_pytorch_import.hpp"
@@ -57,9 +58,8 @@ io::ModelView import_file(const fs::path& path, const fs::path& vae_config) {
 bool is_model_file(const fs::path& path) { return io::tensor_file_format(path).has_value(); }
 
 bool needs_import(const fs::path& path) {
-  std::error_code ignored;
-  if (!fs::exists(or_deepspeed_folder(path), ignored)) return false;
-  if (!fs::is_directory(path, ignored)) return path.filename() != io::kCheckpointIndexName;
+  if (!io::path_exists(or_deepspeed_folder(path))) return false;
+  if (!io::is_folder(path)) return path.filename() != io::kCheckpointIndexName;
   try {
     io::resolve_checkpoint(path);
     return false;
@@ -72,18 +72,15 @@ std::optional<fs::path> run_in_place_of(const fs::path& file) {
   if (file.extension() != ".pt") return std::nullopt;
   std::string name = file.stem();
   if (name.ends_with("-final")) name.erase(name.rfind('-'));
-  std::error_code ignored;
   fs::path folder = file.parent_path() / name;
-  if (!fs::is_directory(folder, ignored) || io::RunFolder(folder).checkpoints().empty()) return std::nullopt;
+  if (!io::is_folder(folder) || io::RunFolder(folder).checkpoints().empty()) return std::nullopt;
   return folder;
 }
 
 io::ModelView import_model(const fs::path& named, const fs::path& vae_config) {
   const fs::path path = or_deepspeed_folder(named);
   io::ModelView view = io::naming_file(path, [&] {
-    std::error_code ignored;
-    return fs::is_directory(path, ignored) ? import_foreign({path, nullptr, vae_config})
-                                           : import_file(path, vae_config);
+    return io::is_folder(path) ? import_foreign({path, nullptr, vae_config}) : import_file(path, vae_config);
   });
   view.path = path;
   if (view.vae) {

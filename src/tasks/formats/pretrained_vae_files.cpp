@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "config/text.hpp"
+#include "io/file_system.hpp"
 #include "tasks/formats/vqgan_yaml.hpp"
 #include "tasks/pretrained_vaes.hpp"
 
@@ -53,8 +54,7 @@ io::ModelView import_openai_pair(const io::TensorFile& named) {
   const bool is_encoder = !first.empty() && first.back() > 1;
   const fs::path path = is_encoder ? partner_of(named.path, "encoder", "decoder")
                                    : partner_of(named.path, "decoder", "encoder");
-  std::error_code ignored;
-  if (!fs::exists(path, ignored))
+  if (!io::path_exists(path))
     throw InputError("its other half, " + path.string() + ", is missing; " +
                      where_to_get(stored::kOpenAiVae));
   const io::TensorFile partner = io::open_tensor_file(path);
@@ -69,9 +69,8 @@ io::ModelView import_openai_pair(const io::TensorFile& named) {
 }
 
 std::optional<io::ModelView> import_folder(const fs::path& folder) {
-  std::error_code ignored;
   for (const char* name : {"encoder.pkl", "decoder.pkl"}) {
-    if (!fs::exists(folder / name, ignored)) continue;
+    if (!io::path_exists(folder / name)) continue;
     const io::TensorFile file = io::open_tensor_file(folder / name);
     if (io::tensors_of(file.root).contains(kFirstOpenAiWeight)) return import_openai_pair(file);
   }

@@ -3,10 +3,12 @@
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.hpp"
 #include "config/text.hpp"
 #include "io/file.hpp"
+#include "io/file_system.hpp"
 #include "io/hdf5.hpp"
 #include "tasks/pretrained_vaes.hpp"
 
@@ -97,9 +99,8 @@ int64_t check(const Section& model, const models::VqganConfig& found) {
 
 int64_t check_vqgan_yaml(const fs::path& path, const models::VqganConfig& found) {
   const std::string name = "vae.config: " + path.string();
-  std::error_code ignored;
-  if (!fs::exists(path, ignored)) throw InputError(name + " does not exist; " + where_to_get(stored::kVqgan));
-  if (fs::file_size(path, ignored) > kLargestFile)
+  if (!io::path_exists(path)) throw InputError(name + " does not exist; " + where_to_get(stored::kVqgan));
+  if (!io::is_file(path) || std::cmp_greater(io::status_of(path).size, kLargestFile))
     throw InputError(name + " is not a YAML file of at most 1 MiB");
   try {
     return check(Section{YAML::Load(io::read_file(path)), ""}["model"], found);

@@ -9,7 +9,9 @@
 
 #include "base/error.hpp"
 #include "io/file.hpp"
+#include "io/file_system.hpp"
 #include "io/picture_file.hpp"
+#include "io/streams.hpp"
 #include "tasks/blame.hpp"
 
 namespace dalle::tasks {
@@ -42,15 +44,13 @@ Gallery::Gallery(Options options, std::span<const Prompt> prompts)
 
 void Gallery::open() {
   blaming("output", [&] { io::create_folder(options_.folder); });
-  for (const fs::directory_entry& entry : fs::directory_iterator(options_.folder)) {
-    const std::string name = entry.path().filename();
+  for (const fs::path& entry : io::list_folder(options_.folder)) {
+    const std::string name = entry.filename();
     int32_t number = -1;
     std::from_chars(name.data(), name.data() + name.size(), number);
     if (name.ends_with(".png")) next_number_ = std::max(next_number_, int64_t{number} + 1);
   }
-  list_.open(options_.folder / "images.jsonl", std::ios::app);
-  if (!list_)
-    throw InputError(with_errno("output: cannot write " + (options_.folder / "images.jsonl").string()));
+  blaming("output", [&] { list_ = io::open_to_write(options_.folder / "images.jsonl", std::ios::app); });
 }
 
 void Gallery::add(DrawnPicture drawn) {
@@ -100,7 +100,7 @@ void Gallery::write(Entry entry, int64_t place) {
 
 fs::path Gallery::finish() {
   fs::path sheet = options_.folder / "sheet.png";
-  if (fs::exists(sheet)) io::rename_durably(sheet, io::unused_name(sheet));
+  if (io::path_exists(sheet)) io::rename_durably(sheet, io::unused_name(sheet));
   io::write_png(sheet, io::contact_sheet(sheet_));
   return sheet;
 }

@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "io/file.hpp"
+#include "io/file_system.hpp"
 #include "tasks/blame.hpp"
 #include "tasks/duration.hpp"
 #include "tasks/format.hpp"
@@ -111,13 +112,14 @@ class Training {
     context_.world.on_root([&] {
       blaming("output", [&] {
         history.take_over_folder();
-        if (fs::exists(record) && !io::read_file(record).starts_with(kRecordHeader)) keep_users_file(record);
+        if (io::path_exists(record) && !io::read_file(record).starts_with(kRecordHeader))
+          keep_users_file(record);
         io::replace_file(record, std::string(kRecordHeader) + settings_.to_toml());
       });
       context_.console.attach_log(folder_.root() / "log.txt");
     });
     context_.world.together([&] {
-      if (fs::exists(record)) return;
+      if (io::path_exists(record)) return;
       throw InputError("output: " + context_.world.name() + " does not see " + record.string() +
                        "; all nodes must share the run folder");
     });

@@ -4,6 +4,8 @@
 
 #include "base/error.hpp"
 #include "io/file.hpp"
+#include "io/file_system.hpp"
+#include "io/streams.hpp"
 
 namespace dalle::tasks {
 namespace {
@@ -19,19 +21,17 @@ std::int64_t step_of(const std::string& line) {
 
 /// Returns the last step that stays.
 std::int64_t drop_steps_after(const std::filesystem::path& path, std::int64_t resumed_step) {
-  std::ifstream old(path);
-  if (!old) throw Error(with_errno("cannot read " + path.string()));
   const std::filesystem::path partial = path.string() + ".partial";
-  std::ofstream kept(partial);
+  std::ofstream kept = io::open_to_write(partial);
   std::int64_t last_step = 0;
-  for (std::string line; std::getline(old, line);) {
+  io::for_each_line(path, [&](const std::string& line) {
     const std::int64_t step = step_of(line);
-    if (step <= last_step || step > resumed_step) continue;
+    if (step <= last_step || step > resumed_step) return;
     kept << line << '\n';
     last_step = step;
-  }
+  });
   kept.close();
-  if (old.bad() || !kept) throw Error(with_errno("cannot rewrite " + path.string()));
+  if (!kept) throw Error(with_errno("cannot rewrite " + path.string()));
   io::rename_durably(partial, path);
   return last_step;
 }
@@ -39,10 +39,8 @@ std::int64_t drop_steps_after(const std::filesystem::path& path, std::int64_t re
 }  // namespace
 
 MetricsLog::MetricsLog(const std::filesystem::path& path, std::int64_t resumed_step) : path_(path) {
-  std::error_code ignored;
-  if (std::filesystem::is_regular_file(path, ignored)) last_step_ = drop_steps_after(path, resumed_step);
-  file_.open(path, std::ios::app);
-  if (!file_) throw Error(with_errno("cannot write " + path.string()));
+  if (io::is_file(path)) last_step_ = drop_steps_after(path, resumed_step);
+  file_ = io::open_to_write(path, std::ios::app);
 }
 
 void MetricsLog::append(std::int64_t step, const std::vector<Metric>& metrics) {

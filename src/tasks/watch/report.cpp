@@ -6,12 +6,13 @@
 #include <boost/archive/iterators/base64_from_binary.hpp>
 #include <boost/archive/iterators/transform_width.hpp>
 #include <charconv>
-#include <fstream>
 #include <map>
 #include <nlohmann/json.hpp>
 
 #include "config/text.hpp"
 #include "io/file.hpp"
+#include "io/file_system.hpp"
+#include "io/streams.hpp"
 #include "tasks/format.hpp"
 #include "tasks/watch/chart.hpp"
 
@@ -95,10 +96,9 @@ std::string metrics_html(const fs::path& file, const ReportFacts& facts) {
   std::vector<Chart> charts = empty_charts(facts.step);
   std::map<std::string, double> latest;
   std::int64_t skipped = 0;
-  std::ifstream lines(file);
-  for (std::string line; std::getline(lines, line);) {
+  const auto add_line = [&](const std::string& line) {
     const Json entry = Json::parse(line, nullptr, /*allow_exceptions=*/false);
-    if (!entry.contains("step")) continue;
+    if (!entry.contains("step")) return;
     if (entry.value("skipped", false)) ++skipped;
     for (Chart& chart : charts) {
       for (std::size_t index = 0; index < chart.fields.size(); ++index) {
@@ -108,7 +108,8 @@ std::string metrics_html(const fs::path& file, const ReportFacts& facts) {
         chart.curves[index].add(entry["step"], value->get<double>() / chart.unit);
       }
     }
-  }
+  };
+  if (io::is_file(file)) io::for_each_line(file, add_line);
 
   std::string html = "<dl>" + fact("Step", format_count(facts.step) + " of " + format_count(facts.last_step));
   for (const auto& [field, name] : {std::pair{"loss", "Loss"},
@@ -124,9 +125,8 @@ std::string metrics_html(const fs::path& file, const ReportFacts& facts) {
 /// Later previews than `last` are left from before the run went back.
 std::vector<std::int64_t> previewed_steps(const io::RunFolder& folder, std::int64_t last) {
   std::vector<std::int64_t> steps;
-  std::error_code none_yet;
-  for (const auto& entry : fs::directory_iterator(folder.sample_file(0).parent_path(), none_yet)) {
-    const std::string name = entry.path().filename();
+  for (const fs::path& entry : io::list_folder(folder.sample_file(0).parent_path())) {
+    const std::string name = entry.filename();
     std::int64_t step = 0;
     std::from_chars(name.data() + name.find('_') + 1, name.data() + name.size(), step);
     if (step <= last && name == folder.sample_file(step).filename()) steps.push_back(step);
@@ -138,7 +138,7 @@ std::vector<std::int64_t> previewed_steps(const io::RunFolder& folder, std::int6
 std::string previews_html(const io::RunFolder& folder, const ReportFacts& facts) {
   const std::vector<std::int64_t> steps = previewed_steps(folder, facts.step);
   if (steps.empty()) return "";
-  const std::size_t fitting = kPreviewBytes / (fs::file_size(folder.sample_file(steps.back())) + 1);
+  const std::size_t fitting = kPreviewBytes / (io::status_of(folder.sample_file(steps.back())).size + 1);
   const std::size_t shown = std::min(std::clamp<std::size_t>(fitting, 2, kMostPreviews), steps.size());
 
   std::string html = "<h2>Previews</h2>\n";

@@ -1,0 +1,79 @@
+#include "io/streams.hpp"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "io/file_system.hpp"
+
+namespace dalle::io {
+namespace {
+
+constexpr std::int64_t kPieceBytes = 64 << 10;
+
+class Reader {
+ public:
+  explicit Reader(const std::filesystem::path& path)
+      : name_(path),
+        descriptor_(static_cast<int>(retrying([&] { return ::open(path.c_str(), O_RDONLY | O_CLOEXEC); }))) {
+    if (descriptor_ < 0) throw_read_error("cannot open " + name_);
+  }
+  ~Reader() { ::close(descriptor_); }
+  Reader(const Reader&) = delete;
+  Reader& operator=(const Reader&) = delete;
+
+  /// Empty at the file's end.
+  std::string next(std::int64_t most = kPieceBytes) const {
+    std::string piece(std::min(most, kPieceBytes), '\0');
+    const std::int64_t count = retrying([&] { return ::read(descriptor_, piece.data(), piece.size()); });
+    if (count < 0) throw_read_error("cannot read " + name_);
+    piece.resize(count);
+    return piece;
+  }
+
+ private:
+  std::string name_;
+  int descriptor_;
+};
+
+}  // namespace
+
+std::string read_start(const std::filesystem::path& path, std::int64_t count) {
+  const Reader file(path);
+  std::string bytes;
+  while (std::ssize(bytes) < count) {
+    const std::string piece = file.next(count - std::ssize(bytes));
+    if (piece.empty()) break;
+    bytes += piece;
+  }
+  return bytes;
+}
+
+void for_each_line(const std::filesystem::path& path, const std::function<void(const std::string&)>& visit) {
+  const Reader file(path);
+  std::string line;
+  for (std::string piece; !(piece = file.next()).empty();) {
+    for (const char character : piece) {
+      if (character != '\n') {
+        line += character;
+      } else {
+        visit(line);
+        line.clear();
+      }
+    }
+  }
+  if (!line.empty()) visit(line);
+}
+
+std::ofstream open_to_write(const std::filesystem::path& path, std::ios::openmode mode) {
+  std::ofstream file;
+  const auto attempt = [&] {
+    file.open(path, mode);
+    return file.is_open() ? 0 : -1;
+  };
+  if (retrying(attempt) < 0) throw_write_error("cannot write " + path.string());
+  return file;
+}
+
+}  // namespace dalle::io
