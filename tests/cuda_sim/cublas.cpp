@@ -2,9 +2,11 @@
 // demanding and least exact algorithm that the preference allows.
 
 #include <cublasLt.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <array>
+#include <csignal>
 #include <cstring>
 #include <vector>
 
@@ -121,19 +123,30 @@ struct Operands {
   void* d;
 };
 
+/// How many terms of each sum are added, if the product ends at all.
+int64_t terms_despite_fault(int64_t depth) {
+  const ProductFault planted = settings().product_fault;
+  if (planted == ProductFault::crash) std::raise(SIGSEGV);
+  if (planted == ProductFault::hang) {
+    while (true) pause();
+  }
+  return planted == ProductFault::wrong ? depth - 1 : depth;
+}
+
 void multiply(const Problem& problem, const Operands& operands, bool sums_in_output_type) {
   constexpr int64_t kSlice = 64;
   const int64_t rows = problem.d.rows;
   const int64_t depth = problem.depth();
+  const int64_t terms = terms_despite_fault(depth);
   const std::vector<float> a = widen(operands.a, problem.a, problem.transpose_a);
   const std::vector<float> b = widen(operands.b, problem.b, problem.transpose_b);
   std::vector<float> sums(rows);
   with_element_type(problem.d.type, [&]<class T>(T) {
     for (int64_t col = 0; col < problem.d.cols; ++col) {
       std::fill(sums.begin(), sums.end(), 0.0F);
-      for (int64_t first = 0; first < depth; first += kSlice) {
+      for (int64_t first = 0; first < terms; first += kSlice) {
         add_product(sums.data(), &a[first * rows], &b[col * depth + first], rows,
-                    std::min(kSlice, depth - first));
+                    std::min(kSlice, terms - first));
         if (!sums_in_output_type) continue;
         for (float& sum : sums) sum = T(sum);
       }

@@ -113,6 +113,11 @@ Settings read_settings() {
           "DALLE_SIM_DRIVER",
           {{"working", Driver::working}, {"too_old", Driver::too_old}, {"no_device", Driver::no_device}}),
       .nccl_fault = nccl_fault(),
+      .product_fault =
+          choice_variable<ProductFault>("DALLE_SIM_PRODUCT_FAULT", {{"none", ProductFault::none},
+                                                                    {"wrong", ProductFault::wrong},
+                                                                    {"hang", ProductFault::hang},
+                                                                    {"crash", ProductFault::crash}}),
   };
 }
 

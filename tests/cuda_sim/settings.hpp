@@ -26,6 +26,9 @@ enum class Schedule {
 
 enum class Driver { working, too_old, no_device };
 
+/// What becomes of every matrix product. A wrong one leaves out the last term of each sum.
+enum class ProductFault { none, wrong, hang, crash };
+
 struct NcclFault {
   enum Kind { none, error, stall } kind = none;
   std::int64_t collective = 0;  // counted from 0 in each communicator
@@ -43,6 +46,7 @@ struct Settings {
   std::int64_t pinnable_bytes = 0;  // by cudaHostRegister
   Driver driver = Driver::working;
   NcclFault nccl_fault;
+  ProductFault product_fault = ProductFault::none;
 };
 
 /// From the environment at first. A test may change them while no work is queued.
