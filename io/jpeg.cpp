@@ -9,14 +9,13 @@
 #include <jerror.h>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "io/picture_codecs.hpp"
 
 // A failed libjpeg call is left by longjmp, so the function that calls setjmp owns nothing with a destructor.
 namespace dalle::io {
 namespace {
 
-/// Real progressive files have about ten scans, and each one costs a pass over the whole picture.
-constexpr int kMaxScans = 200;
 constexpr int kExifMarker = JPEG_APP0 + 1;
 
 struct Decoder {
@@ -49,10 +48,11 @@ void fail_on_lost_pixels(j_common_ptr jpeg, int level) {
   if (level < 0 && lost) fail(jpeg);
 }
 
+/// Real progressive files have about ten scans, and each one costs a pass over the whole picture.
 void limit_scans(j_common_ptr jpeg) {
   Decoder& decoder = *static_cast<Decoder*>(jpeg->client_data);
-  if (decoder.jpeg.input_scan_number <= kMaxScans) return;
-  decoder.error = "it has more than " + std::to_string(kMaxScans) + " scans";
+  if (limits::kJpegScans.allows(decoder.jpeg.input_scan_number)) return;
+  decoder.error = limits::kJpegScans.excess("the part that was read", decoder.jpeg.input_scan_number);
   std::longjmp(decoder.on_error, 1);
 }
 

@@ -25,7 +25,7 @@ StoredPicture decode_jpeg(std::string_view bytes, int least_side);
 StoredPicture decode_webp(std::string_view bytes);
 StoredPicture decode_bmp(std::string_view bytes);
 
-/// Throws InputError for more than kMaxPicturePixels.
+/// Throws InputError past limits::kPicturePixels.
 void check_pixel_limit(std::int64_t width, std::int64_t height);
 
 /// The orientation in an EXIF block, with or without its name in front; 1 when it has none or is damaged.

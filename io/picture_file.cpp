@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "io/file.hpp"
 #include "io/picture_codecs.hpp"
 
@@ -54,9 +55,9 @@ StoredPicture decode_by_content(std::string_view bytes, int least_side) {
 }  // namespace
 
 void check_pixel_limit(std::int64_t width, std::int64_t height) {
-  if (width * height <= kMaxPicturePixels) return;
-  throw InputError("too many pixels: " + std::to_string(width) + " x " + std::to_string(height) +
-                   " is more than the limit of " + std::to_string(kMaxPicturePixels));
+  if (limits::kPicturePixels.allows(width * height)) return;
+  const std::string size = std::to_string(width) + " x " + std::to_string(height);
+  throw InputError("too many pixels: " + limits::kPicturePixels.excess(size, width * height));
 }
 
 int exif_orientation(std::string_view tiff) {

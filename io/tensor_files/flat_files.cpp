@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "io/hdf5.hpp"
 #include "io/tensor_files/byte_cursor.hpp"
 #include "io/tensor_files/storage.hpp"
@@ -15,30 +16,13 @@ using Json = nlohmann::json;
 
 constexpr const char* kMetadata = "__metadata__";
 constexpr const char* kHdf5Header = "index/header";
-constexpr std::int64_t kLargestHeader = 100'000'000;  // As in the safetensors library.
-constexpr std::int64_t kMostHeaderValues = 1'000'000;
-
-/// Parsed, each value takes many times the room of its text.
-void check_value_count(const std::string& json) {
-  std::int64_t values = 0;
-  bool in_string = false;
-  for (std::size_t at = 0; at < json.size(); ++at) {
-    const char letter = json[at];
-    if (letter == '\\') ++at;
-    if (letter == '"') in_string = !in_string;
-    if (!in_string && (letter == ',' || letter == '[' || letter == '{')) ++values;
-  }
-  if (values > kMostHeaderValues)
-    throw InputError("its header has more than " + std::to_string(kMostHeaderValues) + " values");
-}
 
 /// Reads a header that maps names to entries, from which `view` makes the tensors.
 TensorFile read_header(ByteCursor& bytes, std::int64_t length,
                        const std::function<TensorView(const std::string&, const Json&)>& view) {
-  if (length > kLargestHeader && length <= bytes.left())
-    throw InputError("its header is larger than " + std::to_string(kLargestHeader) + " bytes");
+  if (length <= bytes.left()) limits::kTensorHeader.check("its header", length);
   const std::string text = bytes.take(length);
-  check_value_count(text);
+  limits::check_json("its header", text);
   const Json header = Json::parse(text, nullptr, false);
   if (!header.is_object()) throw InputError("it is damaged: its header is not valid JSON");
   TensorFile file;

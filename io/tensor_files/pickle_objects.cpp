@@ -3,15 +3,13 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 
 namespace dalle::io {
 namespace {
 
 using Object = PickleObjects::Object;
 
-/// A model of depth 64 with Adam's state takes a tenth of this.
-constexpr std::size_t kMostSteps = 1'000'000;
-constexpr int kDeepestNesting = 200;
 constexpr std::size_t kLongestName = 256;
 
 Object* item(const Object* tuple, std::size_t index) {
@@ -22,23 +20,19 @@ Object* item(const Object* tuple, std::size_t index) {
 TensorView::Shape sizes_of(const Object* tuple) {
   TensorView::Shape sizes;
   for (const Object* size : tuple->items) {
-    if (sizes.size() > kMostAxes) break;  // Enough to be refused.
+    if (!limits::kTensorAxes.allows(sizes.size())) break;  // Enough to be refused.
     sizes.push_back(PickleObjects::scalar_of(size).integer());
   }
   return sizes;
 }
 
-void check_nesting(int levels) {
-  if (levels > kDeepestNesting)
-    throw InputError("its pickle is nested more than " + std::to_string(kDeepestNesting) + " levels deep");
-}
+void check_nesting(int levels) { limits::kPickleNesting.check_so_far("its pickle", levels); }
 
 }  // namespace
 
 void PickleObjects::spend(std::size_t steps) {
   steps_ += steps;
-  if (steps_ > kMostSteps)
-    throw InputError("its pickle has more than " + std::to_string(kMostSteps) + " instructions");
+  limits::kPickleSteps.check_so_far("its pickle", steps_);
 }
 
 const PythonValue& PickleObjects::scalar_of(const Object* object) {

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "io/tensor_files/pickle_opcodes.hpp"
 
 namespace dalle::io {
@@ -14,7 +15,6 @@ namespace {
 using Kind = PythonValue::Kind;
 using Object = PickleObjects::Object;
 
-constexpr std::int64_t kLargestPickle = std::int64_t{1} << 28;
 constexpr std::size_t kLongestLine = 1024;
 
 /// Python's stack machine for pickles.
@@ -179,9 +179,8 @@ class Unpickler {
 
   std::string counted(int length_bytes) {
     const std::int64_t length = bytes_.number(length_bytes);
-    if (length <= bytes_.left() &&
-        bytes_.position() - start_ + std::max<std::int64_t>(length, 0) > kLargestPickle)
-      throw InputError("its pickle is larger than " + std::to_string(kLargestPickle >> 20) + " MiB");
+    if (length <= bytes_.left())
+      limits::kPickleBytes.check_so_far("its pickle", bytes_.position() - start_ + length);
     return bytes_.take(length);
   }
 

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 
 namespace dalle::io {
 namespace {
@@ -10,8 +11,6 @@ namespace {
 using Kind = PythonValue::Kind;
 
 constexpr std::size_t kLongestExcerpt = 60;
-/// One value may be referred to many times, so a small pickle can describe a vast tree.
-constexpr std::int64_t kMostNameBytes = std::int64_t{1} << 26;
 
 [[noreturn]] void refuse(const PythonValue& value, const char* expected) {
   throw InputError(std::string("expected ") + expected + ", but found " + value.describe());
@@ -24,20 +23,21 @@ bool is_module(const PythonValue& value) {
 /// TorchScript keeps tensors and submodules as plain attributes.
 bool is_script_module(const PythonValue& value) { return value.class_name().starts_with("__torch__."); }
 
-void collect(const PythonValue& value, const std::string& prefix, std::int64_t& budget, TensorMap& tensors) {
+/// One value may be referred to many times, so a small pickle can describe a vast tree.
+void collect(const PythonValue& value, const std::string& prefix, std::int64_t& spent, TensorMap& tensors) {
   const bool in_module = is_module(value);
   for (const auto& [key, entry] : value.entries()) {
     const std::string name = key.kind() == Kind::text ? key.text() : key.describe();
-    budget -= std::ssize(prefix) + std::ssize(name) + 64;
-    if (entry.kind() == Kind::record) budget -= std::ssize(entry.entries());
-    if (budget < 0) throw InputError("it holds more names of tensors than any model has");
+    spent += std::ssize(prefix) + std::ssize(name) + 64;
+    if (entry.kind() == Kind::record) spent += std::ssize(entry.entries());
+    limits::kTensorNames.check_so_far("it", spent);
     if (in_module) {
       if (name == "_parameters" || name == "_buffers" || name == "_modules")
-        collect(entry, prefix, budget, tensors);
+        collect(entry, prefix, spent, tensors);
     } else if (entry.kind() == Kind::tensor) {
       tensors.insert_or_assign(prefix + name, entry.tensor());
     } else if (entry.kind() == Kind::dict || is_module(entry) || is_script_module(entry)) {
-      collect(entry, prefix + name + ".", budget, tensors);
+      collect(entry, prefix + name + ".", spent, tensors);
     }
   }
 }
@@ -166,8 +166,8 @@ std::string PythonValue::describe() const {
 
 TensorMap tensors_of(const PythonValue& value) {
   TensorMap tensors;
-  std::int64_t budget = kMostNameBytes;
-  collect(value, "", budget, tensors);
+  std::int64_t spent = 0;
+  collect(value, "", spent, tensors);
   return tensors;
 }
 

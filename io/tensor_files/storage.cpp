@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "io/hdf5.hpp"
 
 namespace dalle::io {
@@ -151,8 +152,7 @@ void Storage::check_bounds() const {
 }
 
 std::int64_t checked_elements(const Shape& shape) {
-  if (shape.size() > kMostAxes)
-    throw InputError("a tensor has more than " + std::to_string(kMostAxes) + " axes");
+  limits::kTensorAxes.check_so_far("a tensor", shape.size());
   std::int64_t elements = 1;
   for (const std::int64_t size : shape) {
     if (size < 0 || size > kMostElements / elements)

@@ -9,8 +9,6 @@
 
 namespace dalle::io {
 
-constexpr std::size_t kMostAxes = 16;
-
 struct ElementType {
   std::string_view torch_name;
   std::string_view safetensors_name;

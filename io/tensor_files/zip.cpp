@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "io/tensor_files/byte_cursor.hpp"
 
 // The layouts are those of PKWARE's APPNOTE.TXT, sections 4.3 and 4.5.
@@ -25,7 +26,6 @@ constexpr std::int64_t kZip64Field = 1;
 constexpr std::int64_t kZip64Version = 45;
 constexpr std::int64_t kFirstDayOf1980 = 0x21;
 constexpr std::int64_t kAlignment = 64;
-constexpr std::int64_t kLargestDirectory = std::int64_t{1} << 25;
 
 constexpr const char* kDirectory = "its zip directory";
 
@@ -59,8 +59,7 @@ ByteCursor find_directory(const File& file) {
   const std::int64_t first = record.number(wide ? 8 : 4);
   if (bytes < 0 || first < 0 || first > end || bytes > end - first)
     throw InputError("it is damaged: its zip directory lies outside the file");
-  if (bytes > kLargestDirectory)
-    throw InputError("its zip directory is larger than " + std::to_string(kLargestDirectory >> 20) + " MiB");
+  limits::kZipDirectory.check(kDirectory, bytes);
   return {file, first, first + bytes, kDirectory};
 }
 

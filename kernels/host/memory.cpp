@@ -1,5 +1,6 @@
 #include "kernels/host/memory.hpp"
 
+#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -91,6 +92,16 @@ int64_t free_job_bytes(int sharing_ranks) {
 
 int64_t free_address_bytes() {
   return std::min(left_under(RLIMIT_AS, "VmSize:"), left_under(RLIMIT_DATA, "VmData:"));
+}
+
+int64_t room_for_threads() {
+  pthread_attr_t defaults;
+  std::size_t stack_bytes = 0;
+  pthread_attr_init(&defaults);
+  pthread_attr_getstacksize(&defaults, &stack_bytes);
+  pthread_attr_destroy(&defaults);
+  // The loaders have as many again, and half of the address space stays for the work.
+  return 1 + free_address_bytes() / static_cast<int64_t>(4 * stack_bytes);
 }
 
 int64_t peak_resident_bytes() {

@@ -23,6 +23,9 @@ std::int64_t free_job_bytes(int sharing_ranks);
 /// What `ulimit -v` and `ulimit -d` still let this process map.
 std::int64_t free_address_bytes();
 
+/// How many threads a rank may have, for the room that this leaves to their stacks.
+std::int64_t room_for_threads();
+
 std::int64_t peak_resident_bytes();
 
 }  // namespace dalle::host

@@ -1,18 +1,29 @@
 #include "kernels/host/parallel.hpp"
 
+#include <malloc.h>
 #include <omp.h>
 
 #include <Kokkos_Core.hpp>
 #include <exception>
+#include <latch>
 #include <mutex>
+#include <string>
+#include <thread>
 #include <vector>
 
+#include "base/error.hpp"
+#include "base/limits.hpp"
 #include "kernels/host/cores.hpp"
+#include "kernels/host/memory.hpp"
 
 namespace dalle::host {
 namespace {
 
 using HostSpace = Kokkos::DefaultHostExecutionSpace;
+
+/// For loading, saving and the watchdog.
+constexpr int kBackgroundThreads = 4;
+constexpr int64_t kAmpleAddressBytes = int64_t{16} << 30;
 
 int started_threads = 1;
 
@@ -28,11 +39,38 @@ auto quiet_settings(int threads) {
 #endif
 }
 
+/// OpenMP ends the process when it cannot start a thread, so plain ones try first.
+void try_threads(int threads) {
+  limits::kThreads.check("a rank, by OMP_NUM_THREADS,", threads);
+  const std::string subject = "threads = " + std::to_string(threads) + " does not fit: ";
+  if (const int64_t most = room_for_threads(); threads > most)
+    throw InputError(subject + "ulimit -v or -d leaves room for the stacks of " + std::to_string(most));
+
+  std::latch tried(1);
+  std::vector<std::jthread> started;
+
+  std::string failure;
+  try {
+    while (std::ssize(started) < threads - 1 + kBackgroundThreads)
+      started.emplace_back([&] { tried.wait(); });
+  } catch (const std::exception& error) {
+    failure = error.what();
+  }
+  tried.count_down();
+  if (failure.empty()) return;
+  throw InputError(subject + "the system starts only " + std::to_string(started.size()) + " more (" +
+                   failure + "), and " + std::to_string(kBackgroundThreads) +
+                   " work in the background; see ulimit -u");
+}
+
 }  // namespace
 
 void start_threads(int threads, int sharing_ranks) {
   static std::once_flag once;
   std::call_once(once, [&] {
+    // Each of malloc's arenas takes 64 MiB of address space, and a thread gets one of its own.
+    if (free_address_bytes() < kAmpleAddressBytes) mallopt(M_ARENA_MAX, 2);
+    try_threads(threads);
     static const Kokkos::ScopeGuard guard(quiet_settings(threads));
     started_threads = threads;
     // Under OMP_PROC_BIND, ranks with the same affinity mask would all have pinned their threads to its first

@@ -4,10 +4,12 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <climits>
 #include <cstdlib>
 #include <set>
 
 #include "kernels/host/cores.hpp"
+#include "kernels/host/memory.hpp"
 
 namespace dalle::comm {
 namespace {
@@ -49,9 +51,10 @@ ThreadChoice choose_threads(const World& world) {
 
   const char* text = std::getenv("OMP_NUM_THREADS");
   if (const long asked = text != nullptr ? std::strtol(text, nullptr, 10) : 0; asked > 0)
-    return {static_cast<int>(asked), 0};
+    return {static_cast<int>(std::min<long>(asked, INT_MAX)), 0};
   double cores = share_of_cores(own, node) * host::physical_core_count(own) / static_cast<double>(own.size());
   if (const auto quota = host::cgroup_core_limit()) cores = std::min(cores, *quota / world.local_size());
+  cores = std::min(cores, static_cast<double>(host::room_for_threads()));
   return {std::max(1, static_cast<int>(cores + 1e-6)), cores_left_idle(node)};
 }
 

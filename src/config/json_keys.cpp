@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/ascii.hpp"
+#include "base/limits.hpp"
 #include "config/relaxed_json.hpp"
 #include "config/text.hpp"
 
@@ -12,7 +13,6 @@ namespace {
 
 using Json = nlohmann::json;
 
-constexpr int kDeepest = 32;
 constexpr double kLargestCount = 1e12;
 
 /// The library's words without its error code and its quotation of the input.
@@ -27,10 +27,9 @@ bool is_comment(const std::string& key) {
 }
 
 Json parse(const std::string& name, const std::string& text) {
+  limits::check_json(name, text);
   std::vector<std::set<std::string>> seen;
-  const auto watch = [&](int depth, Json::parse_event_t event, const Json& parsed) {
-    if (depth > kDeepest)
-      throw InputError(name + " is nested deeper than " + std::to_string(kDeepest) + " levels");
+  const auto watch = [&](int, Json::parse_event_t event, const Json& parsed) {
     if (event == Json::parse_event_t::object_start) seen.emplace_back();
     if (event == Json::parse_event_t::object_end) seen.pop_back();
     if (event == Json::parse_event_t::key && !is_comment(parsed) && !seen.back().insert(parsed).second)

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <exception>
 #include <mutex>
+#include <system_error>
 #include <thread>
 #include <vector>
 
@@ -33,7 +34,10 @@ void parallel_for(std::int64_t count, int threads, const Work& work) {
   };
   {
     std::vector<std::jthread> others;
-    for (int i = 1; i < threads && i < count; ++i) others.emplace_back(run);
+    try {
+      for (int i = 1; i < threads && i < count; ++i) others.emplace_back(run);
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): those that did start share the work
+    }
     run();
   }
   if (error) std::rethrow_exception(error);

@@ -1,16 +1,17 @@
 #include "nn/parameters.hpp"
 
 #include <cmath>
+#include <functional>
+#include <numeric>
 #include <utility>
 
-#include "base/error.hpp"
+#include "base/limits.hpp"
 #include "base/portable.hpp"
 
 namespace dalle::nn {
 namespace {
 
 constexpr int kVectorUnit = 0;
-constexpr int64_t kLargestTensor = int64_t{1} << 40;
 
 }  // namespace
 
@@ -37,10 +38,9 @@ int ParameterSet::add_unit() {
 
 Parameter ParameterSet::add_matrix(int unit, std::string name, Shape shape, Init init, int column_axes) {
   Parameter parameter{.unit = unit, .offset = units_[unit].size, .rows = 1, .cols = 1};
+  limits::kTensorElements.check("with these [model] settings, " + name,
+                                std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies()));
   for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
-    if (shape[axis] > kLargestTensor / (parameter.rows * parameter.cols)) {
-      throw InputError("the [model] settings give " + name + " more than 2^40 elements");
-    }
     (axis + column_axes < std::ssize(shape) ? parameter.rows : parameter.cols) *= shape[axis];
   }
   const int64_t size = parameter.rows * parameter.cols;

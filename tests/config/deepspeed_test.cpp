@@ -154,7 +154,7 @@ TEST(DeepSpeed, NamesMistakes) {
   EXPECT_TRUE(refused("", {"not JSON"}));
   EXPECT_TRUE(refused("[1]", {"one JSON object"}));
   EXPECT_TRUE(refused("{a: 1e999}", {"too large"}));
-  EXPECT_TRUE(refused(std::string(1 << 20, '['), {"nested deeper"}));
+  EXPECT_TRUE(refused(std::string(1 << 20, '['), {"nesting", "limit of 64"}));
 }
 
 TEST(RelaxedJson, KeepsLinesAndSurvivesAnyDamage) {

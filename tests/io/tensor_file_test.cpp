@@ -174,15 +174,16 @@ TEST_F(Pickle, ACallIsOnlyARecord) {
 
 TEST_F(Pickle, KeepsToItsLimits) {
   EXPECT_EQ(open("N" + repeated("\x85", 200) + ".").describe(), "a tuple");
-  EXPECT_TRUE(throws([&] { open("N" + repeated("\x85", 100000) + "."); }, {"x.pt", "200 levels"}));
+  EXPECT_TRUE(
+      throws([&] { open("N" + repeated("\x85", 100000) + "."); }, {"x.pt", "nesting", "limit of 200"}));
   // Each tuple holds the one before, which the list has already led to.
-  EXPECT_TRUE(throws([&] { open("](N" + repeated("2\x85", 300) + "e."); }, {"200 levels"}));
-  EXPECT_TRUE(throws([&] { open(repeated("(", 1000001) + "N."); }, {"1000000 instructions"}));
+  EXPECT_TRUE(throws([&] { open("](N" + repeated("2\x85", 300) + "e."); }, {"limit of 200"}));
+  EXPECT_TRUE(throws([&] { open(repeated("(", 1000001) + "N."); }, {"instructions", "limit of 1000000"}));
   EXPECT_TRUE(
       throws([&] { open("\x8D" + little_endian(std::int64_t{1} << 40, 8) + "."); }, {"ends too early"}));
   // Sixty dictionaries, each of which holds the one before twice.
   const PythonValue vast = open("}q\x01"s + repeated("0}(K\x01h\x01K\x02h\x01uq\x01", 60) + ".");
-  EXPECT_TRUE(throws([&] { tensors_of(vast); }, {"more names"}));
+  EXPECT_TRUE(throws([&] { tensors_of(vast); }, {"bytes of names"}));
 }
 
 TEST(TensorFile, SaysWhatAFileIsWhenItIsNone) {

@@ -4,22 +4,13 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "data/text/unicode.hpp"
 
 namespace dalle::data::text {
 namespace {
 
 using nlohmann::json;
-
-constexpr int kMaxDepth = 32;
-
-/// Copying and printing JSON recurse.
-bool is_shallow(const json& value, int depth) {
-  if (!value.is_structured()) return true;
-  return depth < kMaxDepth &&
-         std::all_of(
-             value.begin(), value.end(), [&](const json& part) { return is_shallow(part, depth + 1); });
-}
 
 bool is_count(const json& value) {
   return value.is_number_unsigned() && value.get<std::uint64_t>() < kMaxVocabulary;
@@ -49,6 +40,7 @@ Fields::Fields(std::shared_ptr<const json> value, std::string path)
     : value_(std::move(value)), path_(std::move(path)) {}
 
 Fields Fields::parse(std::string_view text) {
+  limits::check_json("the JSON", text, limits::kTokenizerValues);
   auto root = std::make_shared<json>();
   try {
     *root = json::parse(text);
@@ -58,8 +50,7 @@ Fields Fields::parse(std::string_view text) {
   } catch (const json::out_of_range&) {
     throw InputError("the JSON holds a number that is too large");
   }
-  if (!is_shallow(*root, 0))
-    throw InputError("the JSON nests more than " + std::to_string(kMaxDepth) + " deep");
+
   shorten_merges(*root);
   return {std::move(root), ""};
 }
