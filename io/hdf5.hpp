@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -50,6 +51,8 @@ struct Place {
 
 enum class Type { kUint8, kUint16, kInt32, kInt64, kFloat32, kString };
 
+class Storage;
+
 /// A row is one index of the first dimension; a scalar has one row.
 class Dataset {
  public:
@@ -66,7 +69,11 @@ class Dataset {
   /// Where the bytes of a contiguous dataset start in the file.
   std::int64_t byte_offset() const;
 
-  /// Converts from any integer type; what is too large becomes the largest value.
+  /// Throws InputError for a virtual dataset's missing source and for values that were never written. Of more
+  /// than `most_chunks` chunks it looks up only the last, and leaves the others to `read_integers`.
+  void check_stored(std::int64_t most_chunks) const;
+
+  /// Converts from any integer type; what is too large becomes the largest value. Refuses what is not stored.
   std::vector<std::int64_t> read_integers(std::int64_t first_row, std::int64_t count) const;
   /// The whole dataset, from any type of number.
   std::vector<float> read_floats() const;
@@ -77,6 +84,9 @@ class Dataset {
   void append(std::span<const std::string> strings);
 
  private:
+  friend class Storage;
+
+  Storage& storage() const;
   struct Selection {
     Handle memory;
     Handle file;
@@ -87,6 +97,7 @@ class Dataset {
   Handle handle_;
   Place place_;
   Shape shape_;
+  mutable std::shared_ptr<Storage> storage_;  // Made at its first use.
 };
 
 /// A 1-D dataset in another file that shows as a flat range of a virtual dataset.

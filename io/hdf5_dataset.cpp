@@ -6,6 +6,7 @@
 
 #include "base/error.hpp"
 #include "io/hdf5_library.hpp"
+#include "io/hdf5_storage.hpp"
 
 namespace dalle::io::hdf5 {
 namespace {
@@ -127,18 +128,25 @@ Dataset::Selection Dataset::select(std::int64_t first_row, std::int64_t count) c
   return selection;
 }
 
+Storage& Dataset::storage() const {
+  if (!storage_) storage_ = std::make_shared<Storage>(handle_, place_);
+  return *storage_;
+}
+
+void Dataset::check_stored(std::int64_t most_chunks) const {
+  const Lock lock;
+  storage().check(select(0, rows()).file, most_chunks);
+}
+
 std::vector<std::int64_t> Dataset::read_integers(std::int64_t first_row, std::int64_t count) const {
   if (count == 0) return {};
   const Lock lock;
   const Selection selection = select(first_row, count);
   std::vector<std::int64_t> values(count * row_length());
-  const std::int64_t status = retried([&] {
-    return H5Dread(handle_, H5T_NATIVE_INT64, selection.memory, selection.file, H5P_DEFAULT, values.data());
-  });
-  if (status < 0) {
-    const std::string last = count > 1 ? " to " + std::to_string(first_row + count - 1) : "";
-    Place{name() + " row " + std::to_string(first_row) + last}.check(status);
-  }
+  if (values.empty()) return values;
+  const std::string last = count > 1 ? " to " + std::to_string(first_row + count - 1) : "";
+  storage().read(selection.file, selection.memory, values,
+                 {name() + " row " + std::to_string(first_row) + last});
   return values;
 }
 

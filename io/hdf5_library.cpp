@@ -111,6 +111,20 @@ void select_box(const Place& place, hid_t space, const Shape& start, const Shape
                                   extents(count).data(), nullptr));
 }
 
+std::pair<Shape, Shape> bounds_of(const Place& place, hid_t selection) {
+  std::vector<hsize_t> first(place.check(H5Sget_simple_extent_ndims(selection)));
+  if (first.empty()) return {Shape{0}, Shape{0}};
+  std::vector<hsize_t> last(first.size());
+  place.check(H5Sget_select_bounds(selection, first.data(), last.data()));
+  return {Shape(first.begin(), first.end()), Shape(last.begin(), last.end())};
+}
+
+std::string read_name(const Place& place, const std::function<ssize_t(char*, std::size_t)>& get) {
+  std::string name(place.check(get(nullptr, 0)), '\0');
+  place.check(get(name.data(), name.size() + 1));
+  return name;
+}
+
 Handle string_type(const Place& place, std::size_t size) {
   Handle type = place.own(H5Tcopy(H5T_C_S1));
   place.check(H5Tset_size(type, size));

@@ -4,6 +4,8 @@
 
 #include <functional>
 #include <mutex>
+#include <string>
+#include <utility>
 
 #include "io/hdf5.hpp"
 
@@ -28,6 +30,12 @@ Handle make_space(const Place& place, const Shape& shape);
 
 /// A box of `space`, replacing its selection.
 void select_box(const Place& place, hid_t space, const Shape& start, const Shape& count);
+
+/// The first and the last corner of the box round a selection. A scalar counts as one row.
+std::pair<Shape, Shape> bounds_of(const Place& place, hid_t selection);
+
+/// A name from a function that returns its length, and writes it if it is given room.
+std::string read_name(const Place& place, const std::function<ssize_t(char*, std::size_t)>& get);
 
 /// UTF-8; `size` may be H5T_VARIABLE.
 Handle string_type(const Place& place, std::size_t size);

@@ -235,6 +235,12 @@ std::string TokenFile::caption_text(std::int64_t caption) const {
   return state_->label(names::kCaptions, caption, state_->texts);
 }
 
+void TokenFile::check_stored(std::int64_t most_chunks) const {
+  state_->images.dataset.check_stored(most_chunks);
+  state_->texts.dataset.check_stored(most_chunks);
+  if (state_->offsets) state_->offsets->check_stored(most_chunks);
+}
+
 void TokenFile::verify() const {
   constexpr std::int64_t kOffsetsAtOnce = 1 << 16;
   for (std::int64_t sample = 0; state_->offsets && sample < samples(); sample += kOffsetsAtOnce) {

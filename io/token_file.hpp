@@ -66,6 +66,10 @@ class TokenFile {
   std::string key(std::int64_t sample) const;
   std::string caption_text(std::int64_t caption) const;
 
+  /// Refuses ids that were never written, or whose file is missing, without reading any. The time grows with
+  /// `most_chunks` and no further, so a large file may yet fail in a read.
+  void check_stored(std::int64_t most_chunks) const;
+
   /// Checks every id and offset, in bounded memory.
   void verify() const;
 

@@ -13,6 +13,8 @@ namespace fs = std::filesystem;
 namespace {
 
 constexpr std::size_t kMaxOpenFiles = 32;
+/// Among all files, which keeps the start quick.
+constexpr std::int64_t kChunksCheckedAtStart = 1 << 16;
 
 /// A pattern would silently pass over a file that encode has not finished.
 void refuse_unfinished(const std::string& pattern) {
@@ -126,6 +128,7 @@ TokenFiles::TokenFiles(const std::vector<std::string>& patterns) : paths_(find_f
   std::map<std::string, Witness> agreed;
   for (const fs::path& path : paths_) {
     const io::TokenFile file(path);
+    file.check_stored(kChunksCheckedAtStart / std::ssize(paths_));
     check_agreement(file, agreed);
     const io::TokenFormat& own = file.format();
     if (outlines_.empty()) format_ = own;

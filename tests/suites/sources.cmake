@@ -3,3 +3,5 @@ target_link_libraries(test_pictures PRIVATE LibArchive::LibArchive PkgConfig::we
 
 dalle_test(program_sources SOURCES program/sources_test.cpp LIBRARIES program_support LibArchive::LibArchive)
 set_tests_properties(program_sources PROPERTIES ENVIRONMENT "${mpi_environment}")
+
+dalle_test(absent_data SOURCES io/absent_data_test.cpp LIBRARIES test_stored_files)
