@@ -125,10 +125,6 @@ class FileReader {
 
   void check_line(std::size_t number) const {
     const std::string_view text = line(number);
-    if (!is_utf8(text)) {
-      throw InputError(origin(number) + ": `" + excerpt(text) +
-                       "` is not UTF-8; save the file as UTF-8 text");
-    }
     if (dots_in_key(text) > kMostDotsInKey) {
       throw InputError(origin(number) + ": a key has more than " + std::to_string(kMostDotsInKey) + " parts");
     }

@@ -1,10 +1,9 @@
 #include "config/input_file.hpp"
 
-#include <iconv.h>
-
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/text_encoding.hpp"
 #include "config/text.hpp"
 #include "io/file_system.hpp"
 #include "io/streams.hpp"
@@ -16,29 +15,12 @@ InputError not_an_input_file(const std::string& name, const std::string& reason)
   return InputError(printable(name) + " " + reason + "; expected a TOML file of settings");
 }
 
-/// Without a byte-order mark UTF-16 still shows, since TOML starts with an ASCII character.
-const char* utf16_encoding(std::string_view bytes) {
-  if (bytes.size() < 2) return nullptr;
-  if (bytes.starts_with("\xFF\xFE") || (bytes[0] != 0 && bytes[1] == 0)) return "UTF-16LE";
-  if (bytes.starts_with("\xFE\xFF") || (bytes[0] == 0 && bytes[1] != 0)) return "UTF-16BE";
-  return nullptr;
-}
-
-std::string from_utf16(const InputFile& file, const char* encoding) {
-  std::string bytes = file.text;
-  std::string text(2 * bytes.size(), '\0');
-  char* from = bytes.data();
-  char* to = text.data();
-  std::size_t unread = bytes.size();
-  std::size_t room = text.size();
-  iconv_t converter = iconv_open("UTF-8", encoding);
-  if (reinterpret_cast<std::intptr_t>(converter) != -1) {
-    iconv(converter, &from, &unread, &to, &room);
-    iconv_close(converter);
+std::string decoded_text(const InputFile& file) {
+  try {
+    return decode_text(file.text);
+  } catch (const EncodingError& error) {
+    throw InputError(printable(file.name) + ": " + error.what() + "; expected TOML or JSON, saved as UTF-8");
   }
-  if (unread != 0) throw not_an_input_file(file.name, "cannot be read as UTF-8 or UTF-16 text");
-  text.resize(text.size() - room);
-  return text;
 }
 
 }  // namespace
@@ -57,11 +39,7 @@ InputFile read_input_file(const std::filesystem::path& path) {
 }
 
 std::string plain_text(const InputFile& file) {
-  const char* encoding = utf16_encoding(file.text);
-  const std::string decoded = encoding != nullptr ? from_utf16(file, encoding) : file.text;
-  if (decoded.find('\0') != std::string::npos)
-    throw not_an_input_file(file.name, "is not UTF-8 or UTF-16 text");
-
+  const std::string decoded = decoded_text(file);
   constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
   std::string_view rest = decoded;
   while (rest.starts_with(kByteOrderMark)) rest.remove_prefix(kByteOrderMark.size());

@@ -16,7 +16,7 @@ struct InputFile {
 /// Reads a file or a pipe of at most kMaxInputBytes. One rank can read it and send it to the others.
 InputFile read_input_file(const std::filesystem::path& path);
 
-/// With LF line ends and no byte-order mark, and turned into UTF-8 if it was UTF-16.
+/// As UTF-8, with LF line ends and no byte-order mark.
 std::string plain_text(const InputFile& file);
 
 }  // namespace dalle::config

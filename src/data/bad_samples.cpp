@@ -5,7 +5,7 @@
 #include <iterator>
 
 #include "base/error.hpp"
-#include "data/caption.hpp"
+#include "data/sources/file_names.hpp"
 
 namespace dalle::data {
 namespace {
@@ -25,7 +25,7 @@ std::string escaped(std::string_view bytes) {
   constexpr std::string_view kLetters = "tnr\\";
   constexpr std::string_view kDigits = "0123456789abcdef";
   std::string text;
-  for (const char letter : to_utf8(bytes)) {
+  for (const char letter : name_in_utf8(bytes)) {
     const auto byte = static_cast<std::uint8_t>(letter);
     if (const std::size_t special = kSpecial.find(letter); special != std::string_view::npos) {
       text += {'\\', kLetters[special]};

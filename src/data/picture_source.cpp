@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "base/error.hpp"
+#include "base/text_encoding.hpp"
 #include "data/parallel_for.hpp"
 #include "io/checksum.hpp"
 #include "io/picture_file.hpp"
@@ -20,6 +21,8 @@ template <class Read>
 auto reading(const char* kind, const Read& read) {
   try {
     return read();
+  } catch (const EncodingError& error) {
+    throw InputError(std::string("caption in another encoding: ") + error.what());
   } catch (const InputError& error) {
     throw InputError(std::string(kind) + ": " + error.what());
   }

@@ -37,6 +37,13 @@ class PictureSource {
   virtual std::string picture_bytes(std::int64_t index) const = 0;
   virtual std::vector<std::string> captions(std::int64_t index) const = 0;
 
+  /// Whether version 0.1.0 read other captions from the sample's file, which `fingerprint` does not show.
+  virtual bool was_misread(std::int64_t index) const = 0;
+
+  /// Pictures that are no samples, such as those in other formats. Only rank 0 has them.
+  virtual std::int64_t passed_over_count() const = 0;
+  virtual BadSample passed_over(std::int64_t number) const = 0;
+
   /// From the size and times of the file that holds the picture, so it changes whenever the picture may have.
   virtual std::uint64_t stamp(std::int64_t index) const = 0;
 
@@ -57,8 +64,12 @@ struct SourceOptions {
   std::string caption_column;
   std::filesystem::path image_root;
   std::optional<char> delimiter;
+  std::string encoding;
   std::int64_t max_captions = std::numeric_limits<std::int64_t>::max();
   int threads = 1;
+
+  /// Only a .json file has fields, so no other caption file serves then.
+  bool names_caption_field() const { return captions == Captions::kRequired && !caption_column.empty(); }
 };
 
 /// The ranks that open a source together, with the exchanges of comm::World. By default there is one.

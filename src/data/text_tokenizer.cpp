@@ -6,8 +6,8 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/text_encoding.hpp"
 #include "data/bpe.hpp"
-#include "data/caption.hpp"
 #include "data/text/kinds.hpp"
 #include "data/text/unicode.hpp"
 #include "io/checksum.hpp"
@@ -43,9 +43,7 @@ std::string gunzipped(std::string_view bytes) {
 std::string plain_text(std::string_view bytes) {
   check_size(bytes.size());
   std::string content = bytes.starts_with("\x1F\x8B") ? gunzipped(bytes) : std::string(bytes);
-  if (content.starts_with("\xFF\xFE") || content.starts_with("\xFE\xFF"))
-    content = to_utf8(content, find_encoding(content));
-  if (content.starts_with("\uFEFF")) content.erase(0, 3);
+  if (!marked_encoding(content).empty()) content = decode_text(content);
   content = text::replaced(text::without_leading_space(content), "\r\n", "\n");
   std::ranges::replace(content, '\r', '\n');
   return content;

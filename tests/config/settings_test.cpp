@@ -94,11 +94,12 @@ TEST(Settings, FilesReadAlikeHoweverTheyWereSaved) {
   const std::u16string wide =
       u"task = 'encode'\r\noutput = '\u00E9\U0001F426'\r\ndata.source = 'a'\r\nvae.path = 'b'";
   for (const std::string& bytes :
-       {utf16(u"\uFEFF" + wide, false), utf16(u"\uFEFF" + wide, true), utf16(wide, false), utf16(wide, true),
+       {utf16(u"\uFEFF" + wide, false), utf16(u"\uFEFF" + wide, true),
         std::string(
             "\uFEFFtask = 'encode'\routput = '\u00E9\U0001F426'\r\ndata.source = 'a'\nvae.path = 'b'")}) {
     EXPECT_EQ(parsed(bytes).path("output"), "\u00E9\U0001F426");
   }
+  EXPECT_TRUE(refused(utf16(wide, false), {"in.toml", "line 1 is not UTF-8"}));
   const Settings settings = parsed(kDalle + "train.steps = 1e5\noptimizer.learning_rate = 1\n");
   EXPECT_EQ(settings.integer("train.steps"), 100000);
   EXPECT_EQ(settings.real("optimizer.learning_rate"), 1);

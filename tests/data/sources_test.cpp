@@ -62,6 +62,23 @@ class Sources : public testing::Test {
     return throws([&] { table(bytes, name); }, words);
   }
 
+  /// "name: reason" for each picture that is no sample.
+  Strings passed_over(const std::string& name, SourceOptions options = {}) const {
+    options.path = folder / name;
+    const auto source = open_picture_source(options);
+    Strings all;
+    for (std::int64_t i = 0; i < source->passed_over_count(); ++i)
+      all.push_back(source->passed_over(i).key + ": " + source->passed_over(i).reason);
+    return all;
+  }
+
+  /// The files in the folder `name` and in the shard `name`.tar, whose two names are returned.
+  Strings folder_and_shard(const std::string& name, const std::vector<test::Member>& files) const {
+    for (const test::Member& file : files) folder.write(name + '/' + file.name, file.bytes);
+    folder.write(name + ".tar", tar_file(files));
+    return {name, name + ".tar"};
+  }
+
   const Strings expected{"a.v2.png=A|Tea, hot|two", "sub/é.JPG=B|a “café”"};
   const std::string shard =
       tar_file({{"a.png", std::string(700, 'A')}, {"a.txt", "one"}, {std::string(120, 'b') + ".png", "B"}});
@@ -89,7 +106,7 @@ TEST_F(Sources, TheSamePairsReadAlikeInEveryForm) {
             expected);
   EXPECT_EQ(
       table(
-          R"([{"image": "a.v2.png", "caption": "Tea, hot\ntwo"}, {"image": "sub/é.JPG", "caption": "a “café”"}])",
+          R"([{"image": "a.v2.png", "caption": ["Tea,\r\nhot", "two"]}, {"image": "sub/é.JPG", "caption": "a “café”"}])",
           "list.json"),
       expected);
 }
@@ -101,6 +118,10 @@ TEST_F(Sources, FingerprintsNeverChangeBecauseCheckpointsRecordThem) {
             "0d06fb4906449179");
   folder.write("t.csv", "path,text\na.v2.png,one\na.v2.png,two\n");
   EXPECT_EQ(open_picture_source({folder / "t.csv", Captions::kRequired})->fingerprint(), "4f32558f003a0fa1");
+  folder.write(
+      "t.json",
+      R"({"images": [{"id": 1, "file_name": "a.v2.png"}], "annotations": [{"image_id": 1, "caption": "one\ntwo"}]})");
+  EXPECT_EQ(fingerprint(folder / "t.json"), "4f32558f003a0fa1") << "whose captions are not used";
 }
 
 TEST_F(Sources, CocoIsJoinedByIdAndFindsItsPictures) {
@@ -123,14 +144,13 @@ TEST_F(Sources, TablesAsPeopleSaveThemReadLikeCleanOnes) {
   const std::u16string wide =
       u"image\tcaption\r\nsub/é.JPG\ta “café”\r\na.v2.png\tTea, hot\r\na.v2.png\ttwo\r\n";
   for (const std::string& bytes :
-       Strings{clean, "\uFEFF" + clean, utf16(u"\uFEFF" + wide), utf16(wide, true),
-               "image;caption\rsub\\\xE9.JPG;a \223caf\xE9\x94\r;\r\ra.v2.png;Tea, hot\r./a.v2.png;two\x1A",
+       Strings{clean, "\uFEFF" + clean, utf16(u"\uFEFF" + wide), utf16(u"\uFEFF" + wide, true),
+               "image;caption\rsub\\é.JPG;a “café”\r;\r\ra.v2.png;Tea, hot\r./a.v2.png;two\x1A",
                "My pictures, by title\nImage\n,\n" + clean + "\n,,\n# the end\nimage,caption\n",
                // NOLINTNEXTLINE(bugprone-suspicious-missing-comma): one table, on two lines.
-               "sep=|\nCaption | File Name\na “café” | sub/e\u0301.JPG/../é.JPG\n \"Tea, hot\ntwo\" | "
-               "a.v2.png |\n",
-               "sub/é.JPG\ta “café”\na.v2.png\tTea, hot\na.v2.png\ttwo",
-               "Nr;Datei;Beschreibung\n1;sub/é.JPG;a “café”\n2;a.v2.png;Tea, hot\n3;" +
+               "sep=|\nCaption | File Name\na “café” | sub/e\u0301.JPG/../é.JPG\n \"Tea,\nhot\" | "
+               "a.v2.png |\ntwo | a.v2.png\n",
+               "Nr;Datei;Text\n1;sub/é.JPG;a “café”\n2;a.v2.png;Tea, hot\n3;" +
                    (folder / "a.v2.png").string() + ";two\n"}) {
     EXPECT_EQ(table(bytes), expected) << bytes;
   }
@@ -150,10 +170,144 @@ TEST_F(Sources, ABackslashIsASlashUnlessAFileHasItInItsName) {
 }
 
 TEST_F(Sources, TheProgramsOwnPicturesAreNoSamples) {
-  for (const char* name : {"t.sheet.png", "t.skipped.tsv", "run/input.toml", "run/metrics.jsonl",
-                           "run/samples/step_00000001.png", "music.sheet.png", "samples/c.png"})
+  for (const char* name :
+       {"t.sheet.png", "t.skipped.tsv", "run/input.toml", "run/metrics.jsonl",
+        "run/samples/step_00000001.png", "run/samples/step_1.png", "run/samples/mine/d.png",
+        "samples/step_00000001.png", "music.sheet.png", "samples/c.png"})
     folder.write(name, "C");
-  EXPECT_EQ(read("", {}), (Strings{"a.v2.png=A", "music.sheet.png=C", "samples/c.png=C", "sub/é.JPG=B"}));
+  EXPECT_EQ(read("", {}), (Strings{"a.v2.png=A", "music.sheet.png=C", "run/samples/mine/d.png=C",
+                                   "run/samples/step_1.png=C", "samples/c.png=C",
+                                   "samples/step_00000001.png=C", "sub/é.JPG=B"}));
+}
+
+TEST_F(Sources, EveryFormIsReadInTheEncodingThatIsNamedAndInNoOther) {
+  const std::string cat = "\xEA\xEE\xF2";
+  const SourceOptions told{.captions = Captions::kRequired, .encoding = "cp1251"};
+  Strings names = folder_and_shard("text", {{"a.v2.png", "A"}, {"a.v2.txt", cat}});
+  for (const std::string& name :
+       folder_and_shard("json", {{"a.v2.png", "A"}, {"a.v2.json", "{\"text\": \"" + cat + "\"}"}}))
+    names.push_back(name);
+  for (const auto& [name, bytes] :
+       std::map<std::string, std::string>{{"t.csv", "path,text\na.v2.png," + cat},
+                                          {"t.jsonl", R"({"path": "a.v2.png", "text": ")" + cat + "\"}"},
+                                          {"t.json", R"([{"path": "a.v2.png", "text": ")" + cat + "\"}]"}}) {
+    folder.write(name, bytes);
+    names.push_back(name);
+  }
+  for (const std::string& name : names) {
+    EXPECT_EQ(read(name, told), Strings{"a.v2.png=A|кот"}) << name;
+    EXPECT_TRUE(throws([&] { read(name); },
+                       {name.starts_with("t.") ? name : "a.v2", "is not UTF-8", "data.encoding"}));
+  }
+  std::string rows = "path,text\n";
+  for (int row = 0; row < 9000; ++row) rows += "a.v2.png,x\n";
+  EXPECT_TRUE(refused("long.csv", rows + "a.v2.png," + cat, {"long.csv: line 9002 is not UTF-8"}));
+}
+
+TEST_F(Sources, AStringOrAQuotedCellIsOneCaption) {
+  const Strings one{"a.v2.png=A|a kite, see also b.png, c"};
+  const std::string text = R"("a kite,\r\n\nsee also\nb.png, c")";
+  EXPECT_EQ(table("text,path\r\n\"a kite,\r\n\r\nsee also\nb.png, c\",a.v2.png"), one);
+  EXPECT_EQ(table("path,text\na.v2.png,\"a kite\nb.png\nc, d.png\""),
+            Strings{"a.v2.png=A|a kite b.png c, d.png"});
+  EXPECT_EQ(table(R"({"path": "a.v2.png", "text": )" + text + "}", "t.jsonl"), one);
+  EXPECT_EQ(
+      table(
+          R"({"images": [{"id": 1, "file_name": "a.v2.png"}], "annotations": [{"image_id": 1, "caption": )" +
+              text + "}]}",
+          "t.json"),
+      one);
+  for (const std::string& name :
+       folder_and_shard("pairs", {{"a.v2.png", "A"}, {"a.v2.json", "{\"caption\": " + text + "}"}}))
+    EXPECT_EQ(read(name), one) << name;
+}
+
+TEST_F(Sources, OnlyAKnownOrNamedColumnHoldsCaptions) {
+  for (const char* bytes : {"id,path\ntrain_0001,a.v2.png\n", "path,link\na.v2.png,https://example.org/a\n",
+                            "Datei;Beschreibung\na.v2.png;Tee\n", "a.v2.png,tea\n"})
+    EXPECT_TRUE(refused("t.csv", bytes, {"t.csv", "data.caption_column"})) << bytes;
+  EXPECT_TRUE(refused("t.jsonl", R"({"id": "train_0001", "image": "a.v2.png"})", {"data.caption_column"}));
+  folder.write("c.gif", "C");
+  EXPECT_EQ(
+      table("c.gif,first\na.v2.png,tea\n", "t.csv", {.captions = Captions::kRequired, .caption_column = "2"}),
+      (Strings{"a.v2.png=A|tea", "c.gif=C|first"}));
+}
+
+TEST_F(Sources, ANamedFieldIsObeyedInEveryForm) {
+  const SourceOptions better{.captions = Captions::kRequired, .caption_column = "better"};
+  for (const std::string& name :
+       folder_and_shard("pairs", {{"a.png", "A"},
+                                  {"a.txt", "scan 1"},
+                                  {"a.json", R"({"caption": "scan 1", "better": "tea"})"},
+                                  {"b.png", "B"},
+                                  {"b.txt", "scan 2"}})) {
+    EXPECT_EQ(read(name), (Strings{"a.png=A|scan 1", "b.png=B|scan 2"}));
+    EXPECT_EQ(read(name, better), (Strings{"a.png=A|tea", "b.png=B"}));
+    EXPECT_TRUE(throws([&] { read(name, {.captions = Captions::kRequired, .caption_column = "best"}); },
+                       {"data.caption_column is \"best\""}));
+  }
+  SourceOptions both = better;
+  both.picture_member = "png";
+  both.caption_member = "json";
+  EXPECT_EQ(read("pairs.tar", both).at(0), "a.png=A|tea");
+  both.caption_member = "txt";
+  EXPECT_TRUE(throws([&] { read("pairs.tar", both); }, {"data.caption_column", "data.wds"}));
+  EXPECT_EQ(
+      table(
+          R"({"images": [{"id": 1, "file_name": "a.v2.png"}], "annotations": [{"image_id": 1, "caption": "scan", "better": "tea"}]})",
+          "t.json", better),
+      Strings{"a.v2.png=A|tea"});
+}
+
+TEST_F(Sources, PicturesThatAreNotReadAreListedAndAreNoSamples) {
+  folder_and_shard("set", {{"a.png", "A"},
+                           {"a.txt", "x"},
+                           {"a.dat", "beside a picture"},
+                           {"a.npy", "N"},
+                           {"b.ppm", "B"},
+                           {"b.txt", "x"},
+                           {"b.cls", "1"},
+                           {"c.xyz", "C"},
+                           {"c.json", "{}"},
+                           {"d.GIF", "D"},
+                           {"e", "E"},
+                           {"e.txt", "x"},
+                           {"f.jpg", "F"},
+                           {"f.txt", "x"},
+                           {"notes.md", "no caption"}});
+  const std::string why = ": not a PNG, JPEG, WebP or BMP picture";
+  EXPECT_EQ(passed_over("set"), (Strings{"b.ppm" + why, "c.xyz" + why, "d.GIF" + why, "e" + why}));
+  EXPECT_EQ(passed_over("set.tar"), (Strings{"set.tar/b.ppm" + why, "set.tar/c.xyz" + why,
+                                             "set.tar/d.GIF" + why, "set.tar/e" + why}));
+  for (const char* name : {"set", "set.tar"}) EXPECT_EQ(read(name), (Strings{"a.png=A|x", "f.jpg=F|x"}));
+
+  folder.write("s/0.tar", tar_file({{"a.rgb.jpg", "A"},
+                                    {"a.depth.tif", "D"},
+                                    {"a.en.txt", "x"},
+                                    {"b.rgb.png", "B"},
+                                    {"b.en.txt", "x"}}));
+  folder.write("s/loose.png", "L");
+  EXPECT_EQ(passed_over("s", {.picture_member = "rgb.jpg", .caption_member = "en.txt"}),
+            (Strings{"loose.png: beside the tar files, which were read instead",
+                     "0.tar/b.rgb.png: not of the ending in data.wds"}));
+  folder.write("s/more.png", "M");
+  EXPECT_TRUE(mentions(passed_over("s/").at(0), {"0.tar: a tar file beside the pictures"}));
+}
+
+TEST_F(Sources, KnowWhichCaptionFilesTheFirstReleaseMisread) {
+  for (const std::string& name : folder_and_shard("pairs", {{"a.png", "A"},
+                                                            {"a.txt", "café\ntwo"},
+                                                            {"b.png", "B"},
+                                                            {"b.txt", "caf\xE9"},
+                                                            {"c.png", "C"},
+                                                            {"c.json", R"({"caption": "one\n"})"},
+                                                            {"d.png", "D"},
+                                                            {"d.json", R"({"caption": "one\ntwo"})"},
+                                                            {"e.png", "E"},
+                                                            {"e.json", "{"}})) {
+    const auto source = open_picture_source({folder / name, Captions::kRequired});
+    for (std::int64_t i = 0; i < 5; ++i) EXPECT_EQ(source->was_misread(i), i % 2 == 1) << name << i;
+  }
 }
 
 TEST_F(Sources, StrayQuotationMarksSwallowNoRows) {
@@ -179,7 +333,8 @@ TEST_F(Sources, UnclearTablesNameTheKeyThatSettlesThem) {
   }
   EXPECT_TRUE(refused("t.csv", "left,right,text\na.png,b.png,x\n", {"data.image_column"}));
   EXPECT_TRUE(refused("t.csv", "x,y;a.v2.png\n", {"data.delimiter"}));
-  EXPECT_EQ(table("x,y;a.v2.png\n", "t.csv", {.captions = Captions::kRequired, .delimiter = ';'}),
+  EXPECT_EQ(table("x,y;a.v2.png\n", "t.csv",
+                  {.captions = Captions::kRequired, .caption_column = "1", .delimiter = ';'}),
             Strings{"a.v2.png=A|x,y"});
   EXPECT_TRUE(refused("t.csv", "path,text\né.JPG,x\n", {"é.JPG", "data.image_root"}));
   EXPECT_EQ(read("t.csv", {.image_root = folder / "sub"}), Strings{"é.JPG=B"});
@@ -306,7 +461,7 @@ TEST_F(Sources, TextIsWholeWhereverItsPiecesEnd) {
   for (const std::string& bytes : {std::string("\uFEFFaé猫🐦🐦b\r\n🐦\r"), utf16(u"\uFEFFaé猫🐦🐦b\r\n🐦\r"),
                                    utf16(u"\uFEFFaé猫🐦🐦b\r\n🐦\r", true)}) {
     for (int piece = 8; piece < 30; piece += 2) {
-      TextStream stream(folder.write("t.txt", bytes), piece);
+      TextStream stream(folder.write("t.txt", bytes), "", piece);
       ASSERT_EQ(stream.line(), "aé猫🐦🐦b");
       ASSERT_EQ(stream.line(), "🐦");
       ASSERT_FALSE(stream.line());

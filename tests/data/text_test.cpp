@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/random.hpp"
+#include "base/text_encoding.hpp"
 #include "data/bpe.hpp"
 #include "data/bpe_merges.hpp"
 #include "data/caption.hpp"
@@ -54,28 +55,46 @@ std::unique_ptr<TextTokenizer> wild_tokenizer() {
   return learn_bpe(counts, 500);
 }
 
+Strings captions_in(std::string_view bytes, std::string_view encoding = {}) {
+  return parse_captions(decode_text(bytes, encoding));
+}
+
 TEST(Captions, FilesAsPeopleSaveThemReadAlike) {
   const Strings clean = {"A café “menu”", "5 €"};
   for (const std::string& file :
        {"A café “menu”\n5 €"s, "\uFEFFA café “menu”\r\n5 €\r\n"s, "A café “menu”\r5 €\r\x1A"s,
-        "\n \t\n  A  cafe\u0301\t“menu” \n\n\uFEFF5\u00A0€\n\n\0\0"s, "A caf\xE9 \x93menu\x94\r\n5 \x80"s,
-        "A café “menu”\n5 \x80"s}) {
-    EXPECT_EQ(parse_captions(file), clean) << file;
+        "\n \t\n  A  cafe\u0301\t“menu” \n\n\uFEFF5\u00A0€\n\n\0\0"s}) {
+    EXPECT_EQ(captions_in(file), clean) << file;
   }
   for (const bool big_endian : {false, true}) {
-    EXPECT_EQ(parse_captions(wide_bytes(u"\uFEFFA café “menu”\r\n5 €", big_endian)), clean);
-    EXPECT_EQ(parse_captions(wide_bytes(u"A café “menu”\r\n5 €\r\n", big_endian)), clean);
-    EXPECT_EQ(parse_captions(wide_bytes(U"\uFEFFA café “menu”\n5 €", big_endian)), clean);
-    EXPECT_EQ(parse_captions(wide_bytes(u"\uFEFF猫🐱\xD800!", big_endian)), Strings{"猫🐱\uFFFD!"});
-    EXPECT_EQ(parse_captions(wide_bytes(u"рыжая кошка\n", big_endian)), Strings{"рыжая кошка"});
+    EXPECT_EQ(captions_in(wide_bytes(u"\uFEFFA café “menu”\r\n5 €", big_endian)), clean);
+    EXPECT_EQ(captions_in(wide_bytes(U"\uFEFFA café “menu”\n5 €", big_endian)), clean);
   }
 }
 
-TEST(Captions, BlankFilesHaveNoneAndBinaryOnesAreRefused) {
-  for (const char* file : {"", " \r\n\t", "\uFEFF", "\xFF\xFE"}) EXPECT_EQ(parse_captions(file), Strings{});
-  for (const std::string& file : {"\x89PNG\r\n\x1A\n\0\0\0\rIHDR"s, "a photo of a red\0 bird in a tree"s}) {
-    EXPECT_TRUE(throws([&] { parse_captions(file); }, {"not text", "UTF-8"}));
+TEST(Captions, AreInTheEncodingThatIsNamedUnlessAMarkSaysOtherwise) {
+  EXPECT_EQ(captions_in("A caf\xE9 \x93menu\x94\r\n5 \x80", "windows-1252"),
+            (Strings{"A café “menu”", "5 €"}));
+  EXPECT_EQ(captions_in("\x90\xD4\x82\xA2\x91\xFA", "shift_jis"), Strings{"赤い凧"});
+  EXPECT_EQ(captions_in("\xCB\xCF\xD4", "KOI8-R"), Strings{"кот"});
+  EXPECT_EQ(captions_in("\xC3\xA8", "gbk"), Strings{"猫"}) << "though it is valid UTF-8 too";
+  EXPECT_EQ(captions_in("\xE3\xE2", "cp1255"), Strings{"דג"}) << "whose last letter iconv holds back";
+  EXPECT_EQ(captions_in(wide_bytes(u"кошка", true), "utf-16be"), Strings{"кошка"});
+  EXPECT_EQ(captions_in("\uFEFFкот", "koi8-r"), Strings{"кот"});
+  EXPECT_EQ(captions_in(wide_bytes(u"\uFEFF猫🐱", false), "koi8-r"), Strings{"猫🐱"});
+  EXPECT_EQ(decode_text(std::string(9000, '\x80'), "cp1252").size(), 27000U);
+  EXPECT_TRUE(throws([] { decode_text("", "klingon"); }, {"klingon", "iconv -l"}));
+}
+
+TEST(Captions, BlankFilesHaveNoneAndOtherBytesAreNeverGuessedAt) {
+  for (const char* file : {"", " \r\n\t", "\uFEFF", "\xFF\xFE"}) EXPECT_EQ(captions_in(file), Strings{});
+  for (const std::string& file : {"\x89PNG\r\n\x1A\n\0\0\0\rIHDR"s, "a photo of a red\0 bird in a tree"s,
+                                  "caf\xE9"s, "cut \xE7\x8C"s, wide_bytes(u"no mark", false)}) {
+    EXPECT_TRUE(throws<EncodingError>([&] { captions_in(file); }, {"line 1 is not UTF-8 text"})) << file;
   }
+  EXPECT_TRUE(throws([] { captions_in("é\n\n5 \x80"); }, {"line 3 is not UTF-8"}));
+  EXPECT_TRUE(throws([] { captions_in(wide_bytes(u"\uFEFF猫\xD800!", true)); }, {"not UTF-16BE"}));
+  EXPECT_TRUE(throws([] { captions_in("\x90", "shift_jis"); }, {"not shift_jis"}));
 }
 
 TEST(Captions, CleaningGivesOneFormOfAnyText) {

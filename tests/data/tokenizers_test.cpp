@@ -98,7 +98,7 @@ TEST_P(EachKind, HasOneFingerprintHoweverItWasSaved) {
 }
 
 TEST_P(EachKind, TakesAnyBytesAndVeryLongWords) {
-  EXPECT_EQ(tokenizer_->encode("caf\xE9"), tokenizer_->encode("café"));
+  EXPECT_EQ(tokenizer_->encode("caf\xE9"), tokenizer_->encode("caf\uFFFD"));
   for (const char* part : {"bird", "\u0301\u0323", " ", "Ã©", "amp;", "Σ'", "\xFF\xC3"}) {
     const Ids ids = tokenizer_->encode("a&" + repeated(part, 30'000) + "a");
     EXPECT_TRUE(text::is_utf8(tokenizer_->decode(ids)));

@@ -15,11 +15,14 @@ void add_data(std::vector<Setting>& settings) {
       .unset("found by themselves").list_of(2).words();
   add("data.image_column", text, "A table's column of picture paths: its name, or its number from 1.")
       .unset("found by its name or content").words();
-  add("data.caption_column", text, "A table's column of captions: its name, or its number from 1.")
+  add("data.caption_column", text, "The column of captions in a table, by its name or its number from 1; or their field in the .json beside each picture.")
       .unset("found by its name").words();
   add("data.image_root", path, "The folder that a table's or COCO's paths start from.").unset("the table's folder");
   add("data.delimiter", text, "What separates a table's columns.")
       .unset("found from the table").one_of({",", ";", "|", "tab"});
+  add("data.encoding", text, kAll,
+      R"(Of every caption file, table and list of prompts or classes that has no byte-order mark: a name that iconv knows, such as "cp1252" or "cp932".)")
+      .unset("UTF-8").words();
   add("data.max_captions", integer, "Keep only the first so many captions of each picture.")
       .unset("all").within(1, kMaxCount);
   add("data.image_size", integer, kTraining | kEncode, "The side, in pixels, of the square that pictures are fitted to.")

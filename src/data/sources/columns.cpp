@@ -84,7 +84,7 @@ class Chooser {
   std::size_t only(const Indices& found, const std::string& what, const std::string& key) const {
     if (found.size() == 1) return found.front();
     throw InputError(table_ +
-                     (found.empty() ? " has no column of " + what + " among " + list(all())
+                     (found.empty() ? " has no column that is known to hold " + what + " among " + list(all())
                                     : ": " + list(found) + " could each hold the " + what) +
                      "; set " + key + " to a column's name or number");
   }
@@ -113,7 +113,8 @@ class Chooser {
 
 /// Content counts for more than a name, since "image" is often an id beside a column of paths.
 Indices picture_columns(const Chooser& chooser, const Cells& header) {
-  const Indices by_content = chooser.mostly(looks_like_picture);
+  const Indices by_content = chooser.mostly(
+      [](std::string_view cell) { return looks_like_picture(cell) && has_picture_suffix(trimmed(cell)); });
   if (by_content.empty()) return named(header, "", kPictureNames);
   Cells candidates(header.size());
   for (const std::size_t column : by_content) candidates[column] = header[column];
@@ -121,15 +122,12 @@ Indices picture_columns(const Chooser& chooser, const Cells& header) {
   return by_both.empty() ? by_content : by_both;
 }
 
-bool has_words(std::string_view cell) {
-  return trimmed(cell).find_first_not_of("0123456789+-.,:/ ") != std::string_view::npos;
-}
-
 }  // namespace
 
 bool looks_like_picture(std::string_view cell) {
   const std::string_view path = trimmed(cell);
-  return has_picture_suffix(path) && path.find_first_of("\t\n") == std::string_view::npos;
+  return (has_picture_suffix(path) || has_other_picture_suffix(path)) &&
+         path.find_first_of("\t\n") == std::string_view::npos;
 }
 
 bool looks_like_comment(std::string_view line) {
@@ -158,7 +156,6 @@ Columns choose_columns(const std::filesystem::path& table, const Cells& header, 
     return columns;
   }
   Indices found = named_captions(header, options);
-  if (found.empty()) found = chooser.mostly(has_words);
   std::erase(found, columns.picture);
   columns.caption = chooser.only(found, "captions", "data.caption_column");
   return columns;

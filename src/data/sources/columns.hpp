@@ -28,12 +28,9 @@ using RowSink = std::function<void(const TableRow&)>;
 struct Columns {
   std::size_t picture = 0;
   std::optional<std::size_t> caption;
-
-  TableRow pick(const Cells& cells, std::string place, std::string flaw = {}) const {
-    return {cells[picture], caption ? cells[*caption] : "", std::move(place), std::move(flaw)};
-  }
 };
 
+/// In any format.
 bool looks_like_picture(std::string_view cell);
 /// A line for people, or the fence round a pasted block.
 bool looks_like_comment(std::string_view line);
@@ -44,8 +41,8 @@ std::int64_t known_names(const Cells& cells, const SourceOptions& options);
 /// The columns that could hold the captions, by name alone: those given, or else the likeliest.
 std::vector<std::size_t> named_captions(const Cells& header, const SourceOptions& options);
 
-/// By the options, then by name, then by content. A column without a name has an empty one. Throws
-/// InputError, naming the key to set, when the choice is not clear.
+/// By the options or by name, and the pictures' also by content. A column without a name has an empty one.
+/// Throws InputError, naming the key to set, when the choice is not clear.
 Columns choose_columns(const std::filesystem::path& table, const Cells& header, std::span<const Cells> rows,
                        const SourceOptions& options);
 

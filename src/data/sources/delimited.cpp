@@ -5,7 +5,9 @@
 
 #include "base/ascii.hpp"
 #include "base/error.hpp"
+#include "data/caption.hpp"
 #include "data/sources/file_names.hpp"
+#include "data/text/unicode.hpp"
 
 namespace dalle::data {
 namespace {
@@ -33,7 +35,7 @@ struct Reading {
   std::vector<Cells> rows;
 
   Reading(const fs::path& path, char own_delimiter, const SourceOptions& options) : delimiter(own_delimiter) {
-    DelimitedReader reader(path, delimiter);
+    DelimitedReader reader(path, delimiter, options.encoding);
     std::vector<DelimitedRow> start;
     for (std::optional<DelimitedRow> row; start.size() < kRowsSampled && (row = reader.next());)
       start.push_back(std::move(*row));
@@ -82,13 +84,13 @@ struct Reading {
 };
 
 /// Excel can be told the delimiter by a first line.
-std::optional<char> declared_delimiter(const fs::path& path) {
-  const std::string line = lower_ascii(TextStream(path).line().value_or(""));
+std::optional<char> declared_delimiter(const fs::path& path, const SourceOptions& options) {
+  const std::string line = lower_ascii(TextStream(path, options.encoding).line().value_or(""));
   return line.size() == 5 && line.starts_with("sep=") ? std::optional(line.back()) : std::nullopt;
 }
 
 Reading best_reading(const fs::path& path, const SourceOptions& options) {
-  if (const auto given = options.delimiter ? options.delimiter : declared_delimiter(path))
+  if (const auto given = options.delimiter ? options.delimiter : declared_delimiter(path, options))
     return {path, *given, options};
   std::vector<Reading> readings;
   for (const char delimiter : kDelimiters) readings.emplace_back(path, delimiter, options);
@@ -104,15 +106,19 @@ Reading best_reading(const fs::path& path, const SourceOptions& options) {
   return best;
 }
 
-/// Whether a cell's later lines look like rows that an unclosed quotation mark has swallowed.
-bool holds_rows(std::string_view cell, char delimiter) {
-  const std::size_t second_line = cell.find('\n');
-  if (second_line == std::string_view::npos || cell.find(delimiter, second_line) == std::string_view::npos)
-    return false;
-  const char ends[] = {delimiter, '\n', '\0'};
-  for (std::size_t start = second_line + 1, end = 0; start < cell.size(); start = end + 1) {
-    end = std::min(cell.find_first_of(ends, start), cell.size());
-    if (looks_like_picture(cell.substr(start, end - start))) return true;
+/// Whether a cell's later lines are rows that an unclosed quotation mark has swallowed. Such a row names a
+/// picture in the column where this one does, whose cells so far are `before`.
+bool holds_rows(std::string_view cell, char delimiter, const Cells& before) {
+  text::take_until(cell, '\n');
+  while (!cell.empty()) {
+    std::string_view line = text::take_until(cell, '\n');
+    if (line.find(delimiter) == std::string_view::npos) continue;
+    for (std::size_t column = 0; !line.empty(); ++column) {
+      if (!looks_like_picture(text::take_until(line, delimiter))) continue;
+      if (has_picture(before) ? column < before.size() && looks_like_picture(before[column])
+                              : column != before.size())
+        return true;
+    }
   }
   return false;
 }
@@ -127,7 +133,7 @@ bool DelimitedReader::has_line(std::size_t index) {
 }
 
 /// The cell at `position` if marks enclose it, and then `position` is at its end.
-std::optional<std::string> DelimitedReader::quoted_cell(Position& position) {
+std::optional<std::string> DelimitedReader::quoted_cell(Position& position, const Cells& before) {
   const auto after_spaces = [&](Position at) {
     return std::min(lines_[at.line].find_first_not_of(' ', at.column), lines_[at.line].size());
   };
@@ -147,7 +153,8 @@ std::optional<std::string> DelimitedReader::quoted_cell(Position& position) {
       at.column = mark + 2;
     } else {
       at.column = after_spaces({at.line, mark + 1});
-      if ((at.column < line.size() && line[at.column] != delimiter_) || holds_rows(cell, delimiter_)) break;
+      if ((at.column < line.size() && line[at.column] != delimiter_) || holds_rows(cell, delimiter_, before))
+        break;
       position = at;
       return cell;
     }
@@ -159,7 +166,7 @@ DelimitedRow DelimitedReader::read_row() {
   DelimitedRow row{stream_.line_number() - std::ssize(lines_) + 1};
   Position at;
   do {
-    if (std::optional<std::string> cell = quoted_cell(at)) {
+    if (std::optional<std::string> cell = quoted_cell(at, row.cells)) {
       row.cells.push_back(std::move(*cell));
     } else {
       const std::string& line = lines_[at.line];
@@ -185,7 +192,7 @@ void read_delimited(const fs::path& path, const SourceOptions& options, const Ro
   Cells header = reading.header;
   header.resize(reading.width());
   const Columns columns = choose_columns(path, header, reading.rows, options);
-  DelimitedReader reader(path, reading.delimiter);
+  DelimitedReader reader(path, reading.delimiter, options.encoding);
   while (std::optional<DelimitedRow> row = reader.next()) {
     Cells& cells = row->cells;
     if (row->line < reading.first_line) continue;
@@ -201,7 +208,8 @@ void read_delimited(const fs::path& path, const SourceOptions& options, const Ro
     // Joined files repeat their header.
     const std::string_view picture = trimmed(cells[columns.picture]);
     if (!picture.empty() && picture == trimmed(header[columns.picture])) continue;
-    sink(columns.pick(cells, "line " + std::to_string(row->line), flaw));
+    sink({cells[columns.picture], columns.caption ? on_one_line(cells[*columns.caption]) : "",
+          "line " + std::to_string(row->line), flaw});
   }
 }
 

@@ -17,7 +17,8 @@ struct DelimitedRow {
 /// TSV files are written without quoting.
 class DelimitedReader {
  public:
-  DelimitedReader(const std::filesystem::path& path, char delimiter) : stream_(path), delimiter_(delimiter) {}
+  DelimitedReader(const std::filesystem::path& path, char delimiter, std::string_view encoding = {})
+      : stream_(path, encoding), delimiter_(delimiter) {}
 
   /// Passes over rows whose cells are all blank.
   std::optional<DelimitedRow> next();
@@ -28,7 +29,7 @@ class DelimitedReader {
     std::size_t column = 0;
   };
   bool has_line(std::size_t index);
-  std::optional<std::string> quoted_cell(Position& position);
+  std::optional<std::string> quoted_cell(Position& position, const Cells& before);
   DelimitedRow read_row();
 
   TextStream stream_;

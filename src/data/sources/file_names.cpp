@@ -6,12 +6,17 @@
 
 #include "base/ascii.hpp"
 #include "data/caption.hpp"
+#include "data/text/tables.hpp"
+#include "data/text/unicode.hpp"
 
 namespace dalle::data {
 namespace {
 
 constexpr std::string_view kPictureSuffixes[] = {".png", ".jpg", ".jpeg", ".jpe", ".jfif", ".webp", ".bmp"};
-constexpr std::string_view kOtherPictureSuffixes[] = {".avif", ".gif", ".heic", ".jxl", ".tif", ".tiff"};
+constexpr std::string_view kOtherPictureSuffixes[] = {
+    ".arw", ".avif", ".cr2", ".cr3", ".dcm", ".dds", ".dng",  ".exr", ".gif", ".heic", ".heif",
+    ".ico", ".j2k",  ".jp2", ".jxl", ".nef", ".pam", ".pbm",  ".pcx", ".pfm", ".pgm",  ".pnm",
+    ".ppm", ".psd",  ".qoi", ".svg", ".tga", ".tif", ".tiff", ".xbm", ".xpm"};
 constexpr std::string_view kCompanionSuffixes[] = {".bak", ".cls", ".csv",     ".jsonl", ".npy",
                                                    ".npz", ".ogg", ".parquet", ".svg",   ".tar",
                                                    ".tsv", ".wav", ".xml"};
@@ -43,11 +48,37 @@ std::string_view stem_of(std::string_view path) {
 
 std::string lower_suffix_of(std::string_view path) { return lower_ascii(path.substr(stem_of(path).size())); }
 
+bool is_json_name(std::string_view path) { return lower_suffix_of(path) == ".json"; }
+
+std::string name_in_utf8(std::string_view bytes) {
+  if (text::is_ascii(bytes)) return std::string(bytes);
+  std::string name;
+  while (!bytes.empty()) {
+    const std::string_view character = text::take_character(bytes);
+    if (text::is_utf8(character)) {
+      name += character;
+    } else {
+      for (const char byte : character)
+        text::append(name, text::from_windows_1252(static_cast<std::uint8_t>(byte)));
+    }
+  }
+  return name;
+}
+
 bool has_picture_suffix(std::string_view path) { return is_among(lower_suffix_of(path), kPictureSuffixes); }
+
+bool has_other_picture_suffix(std::string_view path) {
+  return is_among(lower_suffix_of(path), kOtherPictureSuffixes);
+}
 
 bool may_be_picture(std::string_view path) {
   const std::string suffix = lower_suffix_of(path);
   return !is_among(suffix, kCaptionSuffixes) && !is_among(suffix, kCompanionSuffixes) && !path.ends_with('~');
+}
+
+bool may_hold_pixels(std::string_view path) {
+  const std::string suffix = lower_suffix_of(path);
+  return may_be_picture(path) || has_other_picture_suffix(path) || suffix == ".npy" || suffix == ".npz";
 }
 
 bool is_hidden(std::string_view path) {
@@ -71,15 +102,6 @@ std::string describe(const SuffixCounts& counts) {
             (suffix.empty() ? "without a suffix" : clean_caption(suffix));
   }
   return text.empty() ? "no files" : text;
-}
-
-std::string describe_passed_over(const SuffixCounts& counts) {
-  SuffixCounts others;
-  for (const auto& [suffix, count] : counts) {
-    if (is_among(suffix, kOtherPictureSuffixes)) others.emplace(suffix, count);
-  }
-  return others.empty() ? ""
-                        : "only PNG, JPEG, WebP and BMP pictures are read; passed over " + describe(others);
 }
 
 }  // namespace dalle::data

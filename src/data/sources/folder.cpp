@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <charconv>
 #include <set>
 #include <utility>
 
@@ -43,6 +44,12 @@ bool holds_previews(const fs::path& folder) {
          io::path_exists(run.metrics_file());
 }
 
+bool has_name_of_preview(const std::string& path) {
+  std::int64_t step = 0;
+  std::from_chars(path.data() + (path.rfind('_') + 1), path.data() + path.size(), step);
+  return io::RunFolder(fs::path(path).parent_path().parent_path()).sample_file(step) == path;
+}
+
 /// A broken link counts as a file, so that it is reported when it is read.
 fs::file_type type_behind_link(const fs::path& link) {
   try {
@@ -73,6 +80,7 @@ class Listing {
   /// Of a.txt and a.TXT the first wins.
   std::set<std::string, std::greater<>> caption_spellings[kCaptionSuffixes.size()];
   SuffixCounts other_files;
+  PassedOver unread;
 
  private:
   bool is_first_visit(const std::string& folder) {
@@ -90,30 +98,36 @@ class Listing {
   std::set<std::string> read_names(const std::string& prefix) {
     std::set<std::string> folders;
     const std::string folder = root_ + prefix;
+    const bool has_previews = !prefix.empty() && holds_previews(fs::path(folder).parent_path());
     for (const auto& [name, own_type] : io::folder_entries(folder)) {
-      if (is_hidden(name)) continue;
+      if (is_hidden(name) || (has_previews && has_name_of_preview(folder + name))) continue;
       const bool linked = own_type == fs::file_type::symlink;
       const fs::file_type type = linked ? type_behind_link(folder + name) : own_type;
-      if (type == fs::file_type::directory && !holds_previews(folder + name))
-        (linked ? linked_folders_ : folders).insert(prefix + name + '/');
+      if (type == fs::file_type::directory) (linked ? linked_folders_ : folders).insert(prefix + name + '/');
       if (type == fs::file_type::regular && !is_own_sheet(folder + name)) add_file(prefix + name);
     }
     return folders;
   }
 
   void add_file(const std::string& path) {
+    using Role = PassedOver::Role;
     if (is_shard(path)) {
       shards.insert(root_ + path);
     } else if (has_picture_suffix(path) || (may_be_picture(path) && holds_picture(root_ + path))) {
       pictures.add({path, ""});
       ++picture_count;
+      unread.add(stem_of(path), path, Role::kSample);
       return;
     }
     const std::string suffix = lower_suffix_of(path);
     ++other_files[suffix];
     const auto* kind = std::find(kCaptionSuffixes.begin(), kCaptionSuffixes.end(), suffix);
-    if (kind != kCaptionSuffixes.end())
+    if (kind != kCaptionSuffixes.end()) {
       caption_spellings[kind - kCaptionSuffixes.begin()].insert(path.substr(stem_of(path).size()));
+      unread.add(stem_of(path), path, Role::kCaption);
+    } else if (!is_shard(path)) {
+      unread.add(stem_of(path), path, has_other_picture_suffix(path) ? Role::kPicture : Role::kUnknown);
+    }
   }
 
   std::string root_;
@@ -131,18 +145,29 @@ class FolderReader final : public SampleReader {
   }
 
   std::vector<std::string> captions(const Entry& entry) const override {
-    for (const std::string& suffix : caption_suffixes_) {
-      const std::string name = std::string(stem_of(entry.key)) + suffix;
-      const io::FileStatus status = io::link_status_of(root_ / name);
-      if (!status.is_file() && !status.is_link()) continue;
-      return captions_in(name, io::read_small_file(root_ / name, kMaxCaptionFileBytes), options_);
-    }
-    return {};
+    return caption_file(entry, options_.names_caption_field()).captions(options_);
+  }
+
+  bool was_misread(const Entry& entry) const override {
+    const CaptionFile first = caption_file(entry, false);
+    return first.was_misread(options_) ||
+           (options_.names_caption_field() && first.captions(options_) != captions(entry));
   }
 
   std::uint64_t stamp(const Entry& entry) const override { return file_stamp(root_ / entry.key); }
 
  private:
+  CaptionFile caption_file(const Entry& entry, bool json_only) const {
+    for (const std::string& suffix : caption_suffixes_) {
+      if (json_only && !is_json_name(suffix)) continue;
+      const std::string name = std::string(stem_of(entry.key)) + suffix;
+      const io::FileStatus status = io::link_status_of(root_ / name);
+      if (!status.is_file() && !status.is_link()) continue;
+      return {name, io::read_small_file(root_ / name, kMaxCaptionFileBytes)};
+    }
+    return {};
+  }
+
   fs::path root_;
   std::vector<std::string> caption_suffixes_;
   SourceOptions options_;
@@ -157,15 +182,16 @@ std::string describe_files(const SuffixCounts& counts) {
 
 }  // namespace
 
-Layout survey_folder(const fs::path& folder, const SourceOptions& options, RecordIndex& index) {
+Layout survey_folder(const fs::path& folder, const SourceOptions& options, RecordIndex& index,
+                     RecordIndex& passed_over) {
   Listing listing(folder);
+  listing.unread.visit([&](std::string_view name) { passed_over.add({name, kOtherFormat}); });
   const std::int64_t shards = std::ssize(listing.shards);
   if (shards > 0 && (shards >= listing.picture_count || !options.picture_member.empty())) {
-    Layout layout{.kind = Layout::kShards, .names = {listing.shards.begin(), listing.shards.end()}};
-    if (listing.picture_count > 0)
-      layout.notice = "read the tar files, and passed over " + std::to_string(listing.picture_count) +
-                      " picture(s) beside them";
-    return layout;
+    listing.pictures.visit_in_order([&](Record record) {
+      passed_over.add({record.key, "beside the tar files, which were read instead"});
+    });
+    return {.kind = Layout::kShards, .names = {listing.shards.begin(), listing.shards.end()}};
   }
   if (listing.picture_count == 0) {
     throw InputError(folder.string() + " has no PNG, JPEG, WebP or BMP pictures and no .tar shards; " +
@@ -174,14 +200,14 @@ Layout survey_folder(const fs::path& folder, const SourceOptions& options, Recor
   listing.pictures.visit_in_order([&](Record record) { index.add(record); });
   index.finish();
 
-  Layout layout{.kind = Layout::kFolder, .root = folder, .notice = describe_passed_over(listing.other_files)};
-  if (shards > 0) {
-    layout.notice += (layout.notice.empty() ? "" : "; ") + ("passed over " + std::to_string(shards)) +
-                     " tar file(s) beside the pictures; a pattern such as *.tar reads those instead";
+  for (const std::string& shard : listing.shards) {
+    passed_over.add({fs::path(shard).lexically_relative(folder).string(),
+                     "a tar file beside the pictures; a pattern such as *.tar reads those instead"});
   }
+  Layout layout{.kind = Layout::kFolder, .root = folder};
   for (const auto& spellings : listing.caption_spellings)
     layout.names.insert(layout.names.end(), spellings.begin(), spellings.end());
-  const std::string example = to_utf8(index.at(0).key);
+  const std::string example = name_in_utf8(index.at(0).key);
   layout.advice = "each needs a caption file beside it, such as " + std::string(stem_of(example)) +
                   ".txt for " + example + "; besides the pictures, " + describe_files(listing.other_files);
   return layout;

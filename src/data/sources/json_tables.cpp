@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "data/caption.hpp"
 #include "data/sources/file_names.hpp"
 #include "data/sources/records.hpp"
 #include "data/sources/text_stream.hpp"
@@ -16,7 +17,8 @@ namespace {
 
 namespace fs = std::filesystem;
 using Json = nlohmann::json;
-using Fields = std::map<std::string, std::string>;
+using Texts = std::vector<std::string>;
+using Fields = std::map<std::string, Texts>;
 
 constexpr std::size_t kMaxColumns = 1000;
 constexpr int kMaxDepth = 64;
@@ -28,22 +30,35 @@ std::string reason_of(const Json::exception& error) {
   return std::string(text.substr(start, text.find("; last read") - start));
 }
 
-/// A list of strings has one on each line.
-std::string text_of(const Json& value) {
-  if (value.is_string()) return value.get<std::string>();
-  if (value.is_number()) return value.dump();
+/// The strings of a list, or else the value alone.
+Texts texts_of(const Json& value) {
+  if (value.is_string()) return {value.get<std::string>()};
+  if (value.is_number()) return {value.dump()};
   if (!value.is_array()) return {};
-  std::string lines;
+  Texts texts;
   for (const Json& item : value) {
-    if (item.is_string()) lines.append(lines.empty() ? "" : "\n").append(item.get_ref<const std::string&>());
+    if (item.is_string()) texts.push_back(item.get<std::string>());
   }
+  return texts;
+}
+
+std::string joined(const Texts& texts) {
+  std::string lines;
+  for (const std::string& text : texts) lines.append(lines.empty() ? "" : "\n").append(text);
   return lines;
 }
 
 Fields fields_of(const Json& object) {
   Fields fields;
-  for (const auto& item : object.items()) fields.emplace(item.key(), text_of(item.value()));
+  for (const auto& item : object.items()) fields.emplace(item.key(), texts_of(item.value()));
   return fields;
+}
+
+Texts captions_of(const Json& object, const SourceOptions& options) {
+  Cells names;
+  for (const auto& item : object.items()) names.push_back(item.key());
+  const std::vector<std::size_t> found = named_captions(names, options);
+  return found.empty() ? Texts{} : texts_of(object[names[found.front()]]);
 }
 
 /// Objects as the rows of a table whose columns are the fields of the first few.
@@ -60,14 +75,18 @@ class ObjectRows {
   void flush() {
     if (waiting_.empty()) return;
     if (!columns_) choose();
-    for (const auto& [fields, place] : waiting_) sink_(columns_->pick(cells_of(fields), place));
+    for (auto& [fields, place] : waiting_) {
+      sink_({joined(fields[header_[columns_->picture]]),
+             columns_->caption ? one_a_line(fields[header_[*columns_->caption]]) : "", place});
+    }
     waiting_.clear();
   }
 
  private:
   Cells cells_of(const Fields& fields) const {
     Cells cells;
-    for (const std::string& name : header_) cells.push_back(fields.contains(name) ? fields.at(name) : "");
+    for (const std::string& name : header_)
+      cells.push_back(fields.contains(name) ? joined(fields.at(name)) : "");
     return cells;
   }
 
@@ -97,7 +116,7 @@ class ObjectRows {
 };
 
 void read_json_lines(const fs::path& path, const SourceOptions& options, const RowSink& sink) {
-  TextStream stream(path);
+  TextStream stream(path, options.encoding);
   ObjectRows rows(path, options, sink);
   std::string first_flaw;
   bool any_object = false;
@@ -124,9 +143,20 @@ void read_json_lines(const fs::path& path, const SourceOptions& options, const R
 /// COCO lists its pictures and its captions apart, in either order. Sorting by id brings them together.
 class CocoJoin {
  public:
-  void add_image(Fields fields) { sorter_.add({fields["id"] + '\0' + kImage, fields["file_name"]}); }
+  explicit CocoJoin(const SourceOptions& options) : options_(options) {}
 
-  void add_caption(Fields fields) { sorter_.add({fields["image_id"] + '\0' + kCaption, fields["caption"]}); }
+  void add_image(Fields fields) {
+    sorter_.add({joined(fields["id"]) + '\0' + kImage, joined(fields["file_name"])});
+  }
+
+  void add_caption(const Json& annotation) {
+    Fields fields = fields_of(annotation);
+    const Texts captions =
+        options_.caption_column.empty() ? fields["caption"] : captions_of(annotation, options_);
+    // Captions that are not used still enter the fingerprint, as they are written.
+    sorter_.add({joined(fields["image_id"]) + '\0' + kCaption,
+                 options_.captions == Captions::kIgnored ? joined(fields["caption"]) : one_a_line(captions)});
+  }
 
   void emit(const RowSink& sink) {
     std::optional<std::string> id;
@@ -153,13 +183,14 @@ class CocoJoin {
  private:
   static constexpr char kImage = '0';
   static constexpr char kCaption = '1';
+  const SourceOptions& options_;
   RecordSorter sorter_;
 };
 
 void read_document(const fs::path& path, const SourceOptions& options, const RowSink& sink) {
   using Event = Json::parse_event_t;
   ObjectRows rows(path, options, sink);
-  CocoJoin coco;
+  CocoJoin coco(options);
   bool is_list = false;
   std::string section;
   std::int64_t items = 0;
@@ -176,11 +207,11 @@ void read_document(const fs::path& path, const SourceOptions& options, const Row
       coco.add_image(fields_of(value));
       ++items;
     } else if (section == "annotations") {
-      coco.add_caption(fields_of(value));
+      coco.add_caption(value);
     }
     return false;
   };
-  TextStream stream(path);
+  TextStream stream(path, options.encoding);
   std::istream input(&stream);
   try {
     const Json emptied = Json::parse(input, on_event, true, /*ignore_comments=*/true);
@@ -197,9 +228,9 @@ void read_document(const fs::path& path, const SourceOptions& options, const Row
 }
 
 /// A document may be on one line too, but then that line lists the images.
-bool is_json_lines(const fs::path& path) {
+bool is_json_lines(const fs::path& path, const SourceOptions& options) {
   constexpr std::size_t kLongestRow = 1 << 20;
-  TextStream stream(path);
+  TextStream stream(path, options.encoding);
   std::string line;
   for (int byte = stream.sbumpc(); byte != EOF && line.size() < kLongestRow; byte = stream.sbumpc()) {
     if ((byte == '\n' || byte == '\r') && !trimmed(line).empty()) break;
@@ -214,18 +245,19 @@ bool is_json_lines(const fs::path& path) {
 
 }  // namespace
 
-void read_json_table(const fs::path& path, const SourceOptions& options, const RowSink& sink) {
-  (is_json_lines(path) ? read_json_lines : read_document)(path, options, sink);
+std::string one_a_line(Texts captions) {
+  for (std::string& caption : captions) caption = on_one_line(std::move(caption));
+  return joined(captions);
 }
 
-std::string json_captions(std::string_view text, const SourceOptions& options) {
+void read_json_table(const fs::path& path, const SourceOptions& options, const RowSink& sink) {
+  (is_json_lines(path, options) ? read_json_lines : read_document)(path, options, sink);
+}
+
+Texts json_captions(std::string_view text, const SourceOptions& options) {
   const Json object = Json::parse(text, nullptr, false);
   if (object.is_discarded()) throw InputError("it is not valid JSON");
-  if (!object.is_object()) return text_of(object);
-  Cells names;
-  for (const auto& item : object.items()) names.push_back(item.key());
-  const std::vector<std::size_t> found = named_captions(names, options);
-  return found.empty() ? "" : text_of(object[names[found.front()]]);
+  return object.is_object() ? captions_of(object, options) : texts_of(object);
 }
 
 }  // namespace dalle::data

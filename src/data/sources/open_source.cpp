@@ -4,9 +4,7 @@
 
 #include "base/ascii.hpp"
 #include "base/error.hpp"
-#include "data/caption.hpp"
 #include "data/path_pattern.hpp"
-#include "data/sources/json_tables.hpp"
 #include "data/sources/survey.hpp"
 #include "io/checksum.hpp"
 #include "io/file_system.hpp"
@@ -31,12 +29,14 @@ class IndexedSource final : public PictureSource {
   IndexedSource(SourceOptions options, const Ranks& ranks) : options_(std::move(options)) {
     ranks.on_root([&] { layout_ = survey(); });
     share_layout(ranks);
-    if (layout_.kind == Layout::kShards) survey_shards(layout_, options_, ranks, index_);
+    if (layout_.kind == Layout::kShards) survey_shards(layout_, options_, ranks, index_, passed_over_);
     reader_ = layout_.kind == Layout::kFolder   ? folder_reader(layout_, options_)
               : layout_.kind == Layout::kShards ? shard_reader(layout_, options_)
                                                 : table_reader(layout_);
     ranks.on_root([&] {
       layout_.fingerprint = take_fingerprint();
+      passed_over_.finish();
+      layout_.notice = describe_passed_over(passed_over_);
       if (options_.captions == Captions::kRequired) look_for_captions();
     });
     share_layout(ranks);
@@ -51,12 +51,24 @@ class IndexedSource final : public PictureSource {
 
   std::string name() const override { return options_.path; }
   std::int64_t size() const override { return index_.size(); }
-  std::string key(std::int64_t index) const override { return to_utf8(index_.at(index).key); }
+  std::string key(std::int64_t index) const override { return name_in_utf8(index_.at(index).key); }
   std::string flaw(std::int64_t index) const override { return reader_->flaw(index_.at(index)); }
   std::string picture_bytes(std::int64_t index) const override {
     return reader_->picture_bytes(index_.at(index));
   }
   std::uint64_t stamp(std::int64_t index) const override { return reader_->stamp(index_.at(index)); }
+  bool was_misread(std::int64_t index) const override {
+    try {
+      return reader_->was_misread(index_.at(index));
+    } catch (const InputError&) {
+      return false;
+    }
+  }
+  std::int64_t passed_over_count() const override { return passed_over_.size(); }
+  BadSample passed_over(std::int64_t number) const override {
+    const RecordIndex::Entry entry = passed_over_.at(number);
+    return {size() + number, name_in_utf8(entry.key), entry.value, false};
+  }
   std::string notice() const override { return layout_.notice.empty() ? "" : name() + ": " + layout_.notice; }
   std::string fingerprint() const override { return layout_.fingerprint; }
 
@@ -74,7 +86,7 @@ class IndexedSource final : public PictureSource {
     if (options_.path.empty()) throw InputError("data.source is empty");
     const std::vector<fs::path> paths = expand_pattern(options_.path, "shard");
     if (paths.size() == 1 && io::is_folder(paths.front()))
-      return survey_folder(paths.front(), options_, index_);
+      return survey_folder(paths.front(), options_, index_, passed_over_);
     std::set<std::string> shards;
     for (const fs::path& path : paths) {
       const io::FileStatus status = io::status_of(path);
@@ -128,7 +140,7 @@ class IndexedSource final : public PictureSource {
     io::Checksum checksum;
     for (std::int64_t index = 0; index < size(); ++index) {
       const RecordIndex::Entry entry = index_.at(index);
-      checksum.add_text(to_utf8(entry.key));
+      checksum.add_text(name_in_utf8(entry.key));
       if (!entry.value.empty()) checksum.add_text(entry.value);
     }
     return checksum.fingerprint();
@@ -152,12 +164,17 @@ class IndexedSource final : public PictureSource {
       }
       return;
     }
+    if (options_.names_caption_field() && layout_.kind != Layout::kTable) {
+      layout_.advice = "data.caption_column is \"" + options_.caption_column +
+                       "\", but no .json file beside a picture has that field";
+    }
     throw InputError(name() + " has no picture with a caption: " + layout_.advice);
   }
 
   SourceOptions options_;
   Layout layout_;
   RecordIndex index_;
+  RecordIndex passed_over_;
   std::unique_ptr<SampleReader> reader_;
 };
 
@@ -168,16 +185,6 @@ std::uint64_t file_stamp(const fs::path& path) {
   if (!status.exists()) return 0;
   const std::int64_t facts[] = {status.size, status.modified, status.changed};
   return io::checksum(std::as_bytes(std::span(facts)));
-}
-
-std::vector<std::string> captions_in(std::string_view name, std::string_view bytes,
-                                     const SourceOptions& options) {
-  try {
-    if (lower_suffix_of(name) != ".json") return parse_captions(bytes);
-    return parse_captions(json_captions(to_utf8(bytes, find_encoding(bytes)), options));
-  } catch (const InputError& error) {
-    throw InputError(std::string(name) + ": " + error.what());
-  }
 }
 
 std::unique_ptr<PictureSource> open_picture_source(const SourceOptions& options, const Ranks& ranks) {

@@ -38,9 +38,10 @@ struct Place {
   }
 };
 
-/// One shard's samples and its other files, as records.
+/// One shard's samples, the pictures that it passes over, and the counts of its other files, as records.
 struct ShardList {
   std::string samples;
+  std::string passed_over;
   std::string suffixes;
 };
 
@@ -61,20 +62,28 @@ class ShardScan {
     for (const auto& [name, member] : by_name_) {
       if (const auto stem = picture_stem(member)) {
         pictures.emplace_back(&member, *stem);
+        unread_.add(*stem, name, Role::kSample);
       } else {
         ++others[lower_suffix_of(name)];
-        note_caption(member);
+        if (!note_caption(member)) note_other(name);
       }
     }
     ShardList result;
     for (const auto& [picture, stem] : pictures)
       append_record(result.samples, {picture->name, value_of(shard, *picture, stem)});
+    const std::string reason =
+        options_.picture_member.empty() ? std::string(kOtherFormat) : "not of the ending in data.wds";
+    unread_.visit([&](std::string_view name) {
+      append_record(result.passed_over, {file_.path().filename().string().append("/").append(name), reason});
+    });
     for (const auto& [suffix, count] : others)
       append_record(result.suffixes, {suffix, std::to_string(count)});
     return result;
   }
 
  private:
+  using Role = PassedOver::Role;
+
   /// What is left of `name` without a dot and `ending`.
   static std::optional<std::string_view> before(std::string_view name, std::string_view ending) {
     if (ending.starts_with('.')) ending.remove_prefix(1);
@@ -92,15 +101,31 @@ class ShardScan {
     return is_picture ? std::optional(stem_of(member.name)) : std::nullopt;
   }
 
-  void note_caption(const io::TarMember& member) {
+  /// False if the member is no caption file.
+  bool note_caption(const io::TarMember& member) {
     const std::string_view named[] = {options_.caption_member};
     const auto endings = named[0].empty() ? std::span<const std::string_view>(kCaptionSuffixes)
                                           : std::span<const std::string_view>(named);
     for (std::size_t rank = 0; rank < endings.size(); ++rank) {
       const auto stem = before(member.name, endings[rank]);
       if (!stem) continue;
+      unread_.add(*stem, member.name, Role::kCaption);
+      if (options_.names_caption_field() && !is_json_name(member.name)) return true;
       auto& best = captions_.try_emplace(*stem, rank, &member).first->second;
       if (rank <= best.first) best = {rank, &member};
+      return true;
+    }
+    return false;
+  }
+
+  /// data.wds leaves other pictures out on purpose, so they count only where a caption has none.
+  void note_other(std::string_view name) {
+    if (options_.picture_member.empty())
+      return unread_.add(stem_of(name), name,
+                         has_other_picture_suffix(name) ? Role::kPicture : Role::kUnknown);
+    for (std::string_view stem = name; stem != stem_of(stem);) {
+      stem = stem_of(stem);
+      unread_.add(stem, name, Role::kUnknown);
     }
   }
 
@@ -110,7 +135,7 @@ class ShardScan {
     if (const auto found = captions_.find(stem); found != captions_.end()) {
       const io::TarMember& caption = *found->second.second;
       place.caption = {caption.offset, caption.size};
-      place.caption_is_json = lower_suffix_of(caption.name) == ".json" ? 1 : 0;
+      place.caption_is_json = is_json_name(caption.name) ? 1 : 0;
       if (picture.flaw.empty() && options_.captions == Captions::kRequired) flawed = &caption;
     }
     std::string value(reinterpret_cast<const char*>(&place), sizeof place);
@@ -125,6 +150,7 @@ class ShardScan {
   std::vector<io::TarMember> members_;
   std::map<std::string_view, io::TarMember> by_name_;
   std::map<std::string_view, std::pair<std::size_t, const io::TarMember*>> captions_;  // By stem.
+  PassedOver unread_;
 };
 
 /// This rank's part of `count` shards from `first`, as a record for each.
@@ -136,14 +162,18 @@ std::string scan_own(const Layout& layout, const SourceOptions& options, const R
     lists[i] = ShardScan(layout.names[start + i], options).list(start + i);
   });
   std::string message;
-  for (const ShardList& list : lists) append_record(message, {list.samples, list.suffixes});
+  for (const ShardList& list : lists) {
+    append_record(message, {list.samples, list.suffixes});
+    append_record(message, {list.passed_over, ""});
+  }
   return message;
 }
 
-void absorb(std::string_view message, RecordSorter& samples, SuffixCounts& others) {
+void absorb(std::string_view message, RecordSorter& samples, RecordIndex& passed_over, SuffixCounts& others) {
   while (!message.empty()) {
     auto [records, suffixes] = take_record(message);
     while (!records.empty()) samples.add(take_record(records));
+    for (auto list = take_record(message).key; !list.empty();) passed_over.add(take_record(list));
     while (!suffixes.empty()) {
       const auto [suffix, count] = take_record(suffixes);
       others[std::string(suffix)] += std::stoll(std::string(count));
@@ -188,11 +218,10 @@ class ShardReader final : public SampleReader {
   }
 
   std::vector<std::string> captions(const Entry& entry) const override {
-    const Place place = Place::from(entry.value);
-    if (place.caption.size == 0) return {};
-    const std::string name = std::string(stem_of(entry.key)) + (place.caption_is_json != 0 ? ".json" : "");
-    return captions_in(name, read(place.shard, place.caption, kMaxCaptionFileBytes), options_);
+    return caption_file(entry).captions(options_);
   }
+
+  bool was_misread(const Entry& entry) const override { return caption_file(entry).was_misread(options_); }
 
   std::uint64_t stamp(const Entry& entry) const override {
     const std::int64_t shard = Place::from(entry.value).shard;
@@ -205,6 +234,15 @@ class ShardReader final : public SampleReader {
     std::int64_t number = -1;
     std::shared_ptr<const io::File> file;
   };
+
+  CaptionFile caption_file(const Entry& entry) const {
+    const Place place = Place::from(entry.value);
+    if (place.caption.size == 0) return {};
+    const std::string name(stem_of(entry.key));
+    return {place.caption_is_json != 0 ? name + ".json"
+                                       : "the caption of " + name + " in " + shards_[place.shard],
+            read(place.shard, place.caption, kMaxCaptionFileBytes)};
+  }
 
   std::shared_ptr<const io::File> open(std::int64_t shard) const {
     OpenShard& slot = open_[shard % std::size(open_)];
@@ -241,7 +279,16 @@ class ShardReader final : public SampleReader {
 
 }  // namespace
 
-void survey_shards(Layout& layout, const SourceOptions& options, const Ranks& ranks, RecordIndex& index) {
+void survey_shards(Layout& layout, const SourceOptions& options, const Ranks& ranks, RecordIndex& index,
+                   RecordIndex& passed_over) {
+  ranks.on_root([&] {
+    if (!options.names_caption_field() || options.caption_member.empty() ||
+        is_json_name('.' + options.caption_member))
+      return;
+    throw InputError(
+        "data.caption_column names a field of a .json file, but data.wds takes the captions from \"" +
+        options.caption_member + "\"; leave the first out, or end the second in json");
+  });
   RecordSorter samples;
   SuffixCounts others;
   // Ranks may have different thread counts, so rank 0 sets the pace.
@@ -254,7 +301,7 @@ void survey_shards(Layout& layout, const SourceOptions& options, const Ranks& ra
     });
     const std::vector<std::string> messages = ranks.gather(own);
     ranks.on_root([&] {
-      for (const std::string& message : messages) absorb(message, samples, others);
+      for (const std::string& message : messages) absorb(message, samples, passed_over, others);
     });
   }
   ranks.on_root([&] {
@@ -268,9 +315,8 @@ void survey_shards(Layout& layout, const SourceOptions& options, const Ranks& ra
                        (options.picture_member.empty() ? "PNG, JPEG, WebP or BMP" : options.picture_member) +
                        " pictures; " + found);
     }
-    layout.advice = "none in the same shard pairs with " + to_utf8(index.at(0).key) +
+    layout.advice = "none in the same shard pairs with " + name_in_utf8(index.at(0).key) +
                     ", for one; besides the pictures, " + found;
-    if (layout.notice.empty()) layout.notice = describe_passed_over(others);
   });
 }
 

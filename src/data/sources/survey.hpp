@@ -6,11 +6,14 @@
 #include <vector>
 
 #include "data/picture_source.hpp"
+#include "data/sources/caption_file.hpp"
 #include "data/sources/file_names.hpp"
+#include "data/sources/passed_over.hpp"
 #include "data/sources/records.hpp"
 
 /// How sources are opened. Rank 0 surveys one into a Layout and an index with a record for each sample,
-/// sorted by key. Every rank gets both, and reads samples through them.
+/// sorted by key. Every rank gets both, and reads samples through them. Rank 0 also keeps the name of each
+/// picture that it passed over, with the reason.
 namespace dalle::data {
 
 struct Layout {
@@ -34,15 +37,18 @@ class SampleReader {
   virtual std::string flaw(const Entry&) const { return {}; }
   virtual std::string picture_bytes(const Entry& entry) const = 0;
   virtual std::vector<std::string> captions(const Entry& entry) const = 0;
+  virtual bool was_misread(const Entry&) const { return false; }
   virtual std::uint64_t stamp(const Entry& entry) const = 0;
 };
 
 /// A folder of shards gives their layout, and leaves the index empty.
-Layout survey_folder(const std::filesystem::path& folder, const SourceOptions& options, RecordIndex& index);
+Layout survey_folder(const std::filesystem::path& folder, const SourceOptions& options, RecordIndex& index,
+                     RecordIndex& passed_over);
 std::unique_ptr<SampleReader> folder_reader(const Layout& layout, const SourceOptions& options);
 
 /// Collective: the ranks share the work, and rank 0 gets the index and the completed layout.
-void survey_shards(Layout& layout, const SourceOptions& options, const Ranks& ranks, RecordIndex& index);
+void survey_shards(Layout& layout, const SourceOptions& options, const Ranks& ranks, RecordIndex& index,
+                   RecordIndex& passed_over);
 std::unique_ptr<SampleReader> shard_reader(const Layout& layout, const SourceOptions& options);
 
 Layout survey_table(const std::filesystem::path& table, const SourceOptions& options, RecordIndex& index);
@@ -50,9 +56,5 @@ std::unique_ptr<SampleReader> table_reader(const Layout& layout);
 
 /// A checksum of the file's size and of the times of its last changes; 0 if it is missing.
 std::uint64_t file_stamp(const std::filesystem::path& path);
-
-/// The captions in the file or member called `name`. Throws InputError with that name.
-std::vector<std::string> captions_in(std::string_view name, std::string_view bytes,
-                                     const SourceOptions& options);
 
 }  // namespace dalle::data

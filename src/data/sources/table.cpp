@@ -23,11 +23,11 @@ constexpr char kFlaw = 'f';
 
 constexpr std::int64_t kProbes = 64;
 
-bool is_json(const fs::path& table) {
+bool is_json(const fs::path& table, const SourceOptions& options) {
   const std::string suffix = lower_suffix_of(table.string());
   if (suffix == ".csv" || suffix == ".tsv") return false;
   if (suffix == ".json" || suffix == ".jsonl" || suffix == ".ndjson") return true;
-  const int first = TextStream(table).sgetc();
+  const int first = TextStream(table, options.encoding).sgetc();
   return first == '{' || first == '[';
 }
 
@@ -159,7 +159,7 @@ Layout survey_table(const fs::path& table, const SourceOptions& options, RecordI
     rows.add({key.empty() ? row.place : key,
               flaw.empty() ? kCaptions + row.captions : kFlaw + ("bad row: " + row.place + ' ' + flaw)});
   };
-  (is_json(table) ? read_json_table : read_delimited)(table, options, sink);
+  (is_json(table, options) ? read_json_table : read_delimited)(table, options, sink);
   merge_rows(rows, index);
   if (index.size() == 0) throw InputError(table.string() + " lists no pictures");
   return {.kind = Layout::kTable,

@@ -5,19 +5,20 @@
 #include <optional>
 #include <streambuf>
 #include <string>
+#include <string_view>
 
-#include "data/caption.hpp"
+#include "base/text_encoding.hpp"
 #include "io/file.hpp"
 
 namespace dalle::data {
 
-/// A text file of any size, in any of the captions' encodings, as UTF-8 without a byte-order mark. Failures
-/// are InputErrors that name the file.
+/// A text file of any size, as TextDecoder reads it. Failures are InputErrors that name the file.
 class TextStream : public std::streambuf {
  public:
   static constexpr std::size_t kMaxLineBytes = std::size_t{4} << 20;
 
-  explicit TextStream(const std::filesystem::path& path, std::int64_t piece_bytes = 64 << 10);
+  TextStream(const std::filesystem::path& path, std::string_view encoding,
+             std::int64_t piece_bytes = 64 << 10);
 
   /// The next line, without its end: LF, CRLF or CR.
   std::optional<std::string> line();
@@ -27,11 +28,10 @@ class TextStream : public std::streambuf {
 
  private:
   int_type underflow() override;
-  std::size_t whole_characters(std::string_view bytes) const;
 
   io::File file_;
   std::int64_t piece_bytes_;
-  TextEncoding encoding_;
+  TextDecoder decoder_;
   std::int64_t offset_ = 0;
   std::string text_;
   std::int64_t lines_ = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "config/text.hpp"
 #include "tasks/format.hpp"
 
 namespace dalle::tasks::encoding {
@@ -16,14 +17,16 @@ Audit::Audit(const Encoder& encoder, int64_t kept)
     : encoder_(encoder), all_kept_(kept), use_(encoder.format().num_image_tokens) {}
 
 /// What follows a colon is particular to the sample.
-void Audit::count_reason(const std::string& reason) {
-  const std::string kind = reason.substr(0, reason.find(':'));
-  ++reasons_[reasons_.size() < kMostReasons || reasons_.contains(kind) ? kind : "other reasons"];
+void Audit::count_reason(const data::BadSample& bad) {
+  const std::string kind = bad.reason.substr(0, bad.reason.find(':'));
+  Reason& reason =
+      reasons_[reasons_.size() < kMostReasons || reasons_.contains(kind) ? kind : "other reasons"];
+  if (reason.count++ == 0) reason.example = config::printable(bad.key + bad.reason.substr(kind.size()));
 }
 
 void Audit::add(const Result& result) {
   const int64_t index = seen_++;
-  if (result.bad) return count_reason(result.bad->reason);
+  if (result.bad) return count_reason(*result.bad);
   const io::EncodedSample& sample = result.encoded;
   const io::TokenFormat& format = encoder_.format();
   if (kept_++ * kExamples >= std::ssize(examples_) * all_kept_) {
@@ -44,8 +47,10 @@ void Audit::print(Console& console, const OutputNames& names) const {
   console.info("wrote " + format_count(kept_) + " samples to " + names.tokens.string() +
                (format.crops > 1 ? ", as " + format_count(kept_ * format.crops) + " rows" : ""));
   console.info("  kept      " + format_count(kept_) + " of " + format_count(seen_));
-  for (const auto& [reason, count] : reasons_)
-    console.info("  skipped   " + format_count(count) + ": " + reason);
+  for (const auto& [kind, reason] : reasons_) {
+    console.info("  skipped   " + format_count(reason.count) + ": " + kind);
+    console.info("            such as " + reason.example);
+  }
   console.info("  captions  " + format_count(captions_) + ", of which " + format_count(cut_captions_) +
                " were cut to " + length);
   if (dropped_captions_ > 0)

@@ -17,7 +17,7 @@ class Audit {
   /// `kept` is how many samples will turn out to be good.
   Audit(const Encoder& encoder, int64_t kept);
 
-  /// Every sample of the source, in order.
+  /// Every sample of the source, in order, and then the pictures that it passed over.
   void add(const Result& result);
 
   void print(Console& console, const OutputNames& names) const;
@@ -31,7 +31,12 @@ class Audit {
     std::vector<int32_t> codes;
   };
 
-  void count_reason(const std::string& reason);
+  struct Reason {
+    int64_t count = 0;
+    std::string example;
+  };
+
+  void count_reason(const data::BadSample& bad);
 
   const Encoder& encoder_;
   int64_t all_kept_;
@@ -40,7 +45,7 @@ class Audit {
   int64_t captions_ = 0;
   int64_t cut_captions_ = 0;
   int64_t dropped_captions_ = 0;
-  std::map<std::string, int64_t> reasons_;
+  std::map<std::string, Reason> reasons_;
   CodeUse use_;
   std::vector<Example> examples_;
 };

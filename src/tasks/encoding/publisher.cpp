@@ -47,9 +47,15 @@ bool Publisher::copy_some() {
       add_rows(rows, result.encoded, encoder_.format().image_length());
     }
   }
+  const data::PictureSource& source = encoder_.source();
+  const int64_t all = collector_.done() + source.passed_over_count();
+  while (copied_ < all && std::ssize(rows) + std::ssize(skipped) < kRowsAtOnce) {
+    skipped.push_back(source.passed_over(copied_++ - collector_.done()));
+    audit_.add({.bad = skipped.back()});
+  }
   if (!rows.empty()) tokens_.append(rows);
   list_skipped(data::skipped_rows(skipped));
-  return copied_ < collector_.done();
+  return copied_ < all;
 }
 
 void Publisher::finish(Console& console) {

@@ -9,6 +9,7 @@
 #include "config/text.hpp"
 #include "data/caption.hpp"
 #include "data/text/unicode.hpp"
+#include "tasks/data_encoding.hpp"
 
 namespace dalle::tasks {
 namespace {
@@ -65,7 +66,8 @@ std::optional<Classes> Classes::from(const config::Settings& settings) {
   std::vector<std::string> names;
   if (settings.has("evaluate.classes")) names = settings.texts("evaluate.classes");
   if (settings.has("evaluate.classes_file")) {
-    const std::vector<std::string> lines = data::read_lines(settings.path("evaluate.classes_file"));
+    const std::vector<std::string> lines =
+        data::read_lines(settings.path("evaluate.classes_file"), data_encoding(settings));
     names.insert(names.end(), lines.begin(), lines.end());
   }
   return Classes(std::move(names), settings.texts("evaluate.templates"));

@@ -14,7 +14,8 @@ namespace dalle::tasks {
 
 /// How to read the source in data.source.
 inline constexpr std::array kSourceKeys{"data.wds",        "data.image_column", "data.caption_column",
-                                        "data.image_root", "data.delimiter",    "data.max_captions"};
+                                        "data.image_root", "data.delimiter",    "data.max_captions",
+                                        "data.encoding"};
 
 struct Evaluation {
   const Context& context;

@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "data/caption.hpp"
 #include "tasks/blame.hpp"
+#include "tasks/data_encoding.hpp"
 #include "tasks/format.hpp"
 #include "tasks/message.hpp"
 
@@ -19,8 +20,8 @@ std::vector<int32_t> without_padding(std::span<const int32_t> ids) {
   return {ids.begin(), ids.end()};
 }
 
-std::vector<std::string> read_prompts_file(const std::filesystem::path& path) {
-  std::vector<std::string> lines = data::read_lines(path);
+std::vector<std::string> read_prompts_file(const std::filesystem::path& path, std::string_view encoding) {
+  std::vector<std::string> lines = data::read_lines(path, encoding);
   if (lines.empty()) throw InputError(path.string() + " has no prompts");
   if (std::ssize(lines) > kMostPromptsInFile)
     throw InputError(path.string() + " has more than " + format_count(kMostPromptsInFile) + " prompts");
@@ -43,8 +44,9 @@ std::vector<Prompt> read_prompts(const Context& context, const config::Settings&
   if (settings.has("generate.prompts_file")) {
     MessageWriter message;
     context.world.on_root([&] {
+      const std::string encoding = data_encoding(settings);
       blaming("generate.prompts_file", [&] {
-        for (const std::string& line : read_prompts_file(settings.path("generate.prompts_file")))
+        for (const std::string& line : read_prompts_file(settings.path("generate.prompts_file"), encoding))
           message.put(line);
       });
     });
