@@ -1,12 +1,10 @@
 #include "io/job_lock.hpp"
 
 #include <fcntl.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
-#include <cerrno>
 #include <chrono>
 #include <cstdlib>
 #include <fstream>
@@ -14,6 +12,8 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "io/file_lock.hpp"
+#include "io/file_system.hpp"
 
 namespace dalle::io {
 namespace {
@@ -39,8 +39,9 @@ std::string holder_of(const std::filesystem::path& file) {
 /// False if the last holder removed the file after it was opened here.
 bool is_still_named(int descriptor, const std::filesystem::path& file) {
   struct stat held{};
-  struct stat named{};
-  return fstat(descriptor, &held) == 0 && stat(file.c_str(), &named) == 0 && held.st_ino == named.st_ino;
+  if (retrying([&] { return fstat(descriptor, &held); }) < 0)
+    throw_read_error("cannot look up " + file.string());
+  return held.st_ino == status_of(file).inode;
 }
 
 }  // namespace
@@ -66,13 +67,19 @@ JobLock::~JobLock() {
 }
 
 bool JobLock::try_to_take() {
-  descriptor_ = open(file_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-  if (descriptor_ < 0) throw Error(with_errno("cannot write " + file_.string()));
-  if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0) {
-    if (is_still_named(descriptor_, file_)) return true;
-  } else if (errno != EWOULDBLOCK && errno != EINTR) {
-    warning_ = with_errno("cannot lock " + file_.string()) + ", so a second job there would go unnoticed";
-    return true;
+  descriptor_ =
+      static_cast<int>(retrying([&] { return open(file_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666); }));
+  if (descriptor_ < 0) throw_write_error("cannot write " + file_.string());
+  try {
+    const LockOutcome outcome = try_to_lock(descriptor_, file_);
+    if (outcome == LockOutcome::kUnsupported) {
+      warning_ = with_errno("cannot lock " + file_.string()) + ", so a second job there would go unnoticed";
+      return true;
+    }
+    if (outcome == LockOutcome::kTaken && is_still_named(descriptor_, file_)) return true;
+  } catch (const Error&) {
+    close(descriptor_);
+    throw;
   }
   close(descriptor_);
   return false;

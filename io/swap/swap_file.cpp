@@ -9,6 +9,7 @@
 #include <csignal>
 
 #include "base/error.hpp"
+#include "io/file_system.hpp"
 
 namespace dalle::io {
 
@@ -63,7 +64,7 @@ SwapFile::Ticket SwapFile::start(bool writes, std::int64_t offset, std::span<std
 void SwapFile::finish(Ticket ticket) {
   std::string cause = queue_.wait(ticket);
   struct stat status{};
-  if (::fstat(folder_.descriptor(), &status) != 0) {
+  if (retrying([&] { return ::fstat(folder_.descriptor(), &status); }) < 0) {
     cause = with_errno("its size cannot be read");
   } else if (status.st_size < bytes_ + kPage) {
     cause = "it was cut short, from " + std::to_string(bytes_ + kPage) + " bytes to " +

@@ -18,8 +18,11 @@ set -u
 input=${1:?name the input file}
 output=${2:?name the output}
 shift 2
+# In a job array, SLURM_JOB_ID can stand for all of its tasks.
+job=${SLURM_ARRAY_JOB_ID:+${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID}
+job=${job:-$SLURM_JOB_ID}
 # The program saves in time for this. SLURM sets it only from version 23.02 on.
-export SLURM_JOB_END_TIME=${SLURM_JOB_END_TIME:-$(SLURM_TIME_FORMAT=%s squeue -h -j "$SLURM_JOB_ID" -o %e)}
+export SLURM_JOB_END_TIME=${SLURM_JOB_END_TIME:-$(SLURM_TIME_FORMAT=%s squeue -h -j "$job" -o %e)}
 
 # A rank for each GPU. Each sees all of its node's GPUs, which NCCL needs, and picks its own.
 srun --mpi=pmix --cpus-per-task="$SLURM_CPUS_PER_TASK" --cpu-bind=cores --kill-on-bad-exit=1 \
@@ -28,6 +31,6 @@ status=$?
 
 # 75: stopped early, with its work saved. A stop file is the user's wish that it stay so.
 if [[ $status -eq 75 && ! -e $output/STOP ]]; then
-  scontrol requeue "$SLURM_JOB_ID"
+  scontrol requeue "$job"
 fi
 exit "$status"
