@@ -257,6 +257,14 @@ class Lister {
                              : moving(ops::Upsample{small, x, side / 2}, small, x);
   }
 
+  /// A vision transformer's input.
+  Work patches() const {
+    const ops::PatchLayout layout{16 * shapes_.side, 3, 16, 1, true};
+    const Tensor pixels = device_->zeros(DType::uint8, 8 * layout.side * layout.side, layout.channels);
+    const Tensor out = wide(8 * layout.rows(), layout.cols());
+    return moving(ops::NormalizePixels{pixels, out, layout}, pixels, out);
+  }
+
   /// The same VQGAN's 3 by 3 convolutions, after some halvings. The products are those of the direct method.
   Work vqgan_convolution(int64_t shrink, int64_t widen, int64_t stride, bool fast) const {
     const int64_t side = 8 * shapes_.side / shrink, channels = 4 * shapes_.channels * widen;
@@ -366,6 +374,7 @@ std::vector<Workload> workloads(Device& device, DType type, const Shapes& shapes
     add("Convolution 3x3, many channels" + method, &Lister::vqgan_convolution, 8, 4, 1, fast);
   }
   for (const char* name : {"GroupNorm", "Upsample", "MaxPool"}) add(name, &Lister::on_pictures, name);
+  add("NormalizePixels", &Lister::patches);
   return all;
 }
 

@@ -21,9 +21,9 @@ void run(const std::string& mode, const std::filesystem::path& model, const std:
   const auto given = io::hdf5::File::open(folder / "given.h5");
   const std::vector<float> pictures = given.dataset("pictures").read_floats();
   test::LocalVae vae(*device, tasks::read_model(model), given.dataset("pictures").shape().at(1));
-  io::replace_file(folder / "codes", comm::to_bytes(vae.model->encode(vae.pass, pictures)));
+  io::replace_file(folder / "codes", comm::to_bytes(vae.model->encode(vae.pass, vae.upload(pictures))));
   if (mode == "time") {
-    std::printf("%f\n", seconds_for(*device, [&] { vae.model->encode(vae.pass, pictures); }));
+    std::printf("%f\n", seconds_for(*device, [&] { vae.model->encode(vae.pass, vae.upload(pictures)); }));
     return;
   }
   const std::vector<float> codes = given.dataset("codes").read_floats();

@@ -47,14 +47,23 @@ class GivenTokens : public QuietObjective {
   models::Tokens tokens_;
 };
 
+struct HostPairs {
+  std::vector<int32_t> text;
+  std::vector<float> pixels;
+};
+
+int64_t values_per_picture(const models::ClipConfig& config) {
+  return config.image_size * config.image_size * config.channels;
+}
+
 /// Captions without padding, so that no work is saved.
-tasks::ClipInputs random_pairs(const models::ClipConfig& config, int64_t count) {
-  tasks::ClipInputs pairs{std::vector<int32_t>(count * config.text_length),
-                          std::vector<float>(count * config.picture_length() * config.patch_width())};
+HostPairs random_pairs(const models::ClipConfig& config, int64_t count) {
+  HostPairs pairs{std::vector<int32_t>(count * config.text_length),
+                  std::vector<float>(count * values_per_picture(config))};
   std::uint32_t draws = 0;
   for (int32_t& id : pairs.text)
     id = static_cast<int32_t>(1 + rng::bits(1, draws++) % (config.num_text_tokens - 1));
-  for (float& value : pairs.patches) value = static_cast<float>(rng::bits(1, draws++) % 256) / 255;
+  for (float& value : pairs.pixels) value = static_cast<float>(rng::bits(1, draws++) % 256) / 255;
   return pairs;
 }
 
@@ -63,7 +72,7 @@ class Pairs : public QuietObjective {
   Pairs(const models::ClipConfig& config, const std::optional<std::string>& data) : model_(config) {
     if (!data) return;
     const io::hdf5::File file = io::hdf5::File::open(*data);
-    pairs_ = {read_ids(file, "text"), config.patches_of(file.dataset("pixels").read_floats())};
+    pairs_ = {read_ids(file, "text"), file.dataset("pixels").read_floats()};
   }
 
   nn::ParameterSet& parameters() override { return model_.parameters(); }
@@ -72,8 +81,10 @@ class Pairs : public QuietObjective {
     if (pairs_.text.empty()) pairs_ = random_pairs(config, passes.batch_size);
     const auto load = [&](comm::Range part) {
       const comm::Range rows{passes.own().first + part.first, part.count};
-      return tasks::ClipInputs{rows_of(pairs_.text, config.text_length, rows),
-                               rows_of(pairs_.patches, config.picture_length() * config.patch_width(), rows)};
+      const std::vector<float> pixels = rows_of(pairs_.pixels, values_per_picture(config), rows);
+      return tasks::ClipInputs{
+          rows_of(pairs_.text, config.text_length, rows),
+          passes.engine.device().upload(pixels, std::ssize(pixels) / config.channels, config.channels)};
     };
     run_clip(model_, load, passes, totals);
   }
@@ -83,7 +94,7 @@ class Pairs : public QuietObjective {
 
  private:
   models::Clip model_;
-  tasks::ClipInputs pairs_;
+  HostPairs pairs_;
 };
 
 }  // namespace

@@ -69,12 +69,6 @@ Picture upright(Picture picture, int orientation) {
   return result;
 }
 
-void to_floats(const Picture& picture, std::span<float> values) {
-  check_size(values.size(), picture.pixels.size());
-  std::transform(picture.pixels.begin(), picture.pixels.end(), values.begin(),
-                 [](std::uint8_t byte) { return static_cast<float>(byte) / 255; });
-}
-
 Picture from_floats(std::span<const float> values, PictureShape shape) {
   check_size(values.size(), shape.elements());
   Picture picture = Picture::filled(shape.size, shape.size, shape.channels);

@@ -58,10 +58,7 @@ struct Turn {
 /// Undoes an EXIF orientation, 1 to 8. Any other value leaves the picture as it is.
 Picture upright(Picture picture, int orientation);
 
-/// byte / 255. `values` has one element for each byte of the picture.
-void to_floats(const Picture& picture, std::span<float> values);
-
-/// The inverse of `to_floats`: clamps to [0, 1] and rounds. NaN becomes 0.
+/// Clamps to [0, 1], and rounds 255 times that. NaN becomes 0.
 Picture from_floats(std::span<const float> values, PictureShape shape);
 
 }  // namespace dalle::io

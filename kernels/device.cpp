@@ -1,5 +1,7 @@
 #include "kernels/device.hpp"
 
+#include "kernels/flops.hpp"
+
 namespace dalle {
 
 Tensor Device::empty(DType type, int64_t rows, int64_t cols) {
@@ -13,7 +15,15 @@ Tensor Device::zeros(DType type, int64_t rows, int64_t cols) {
 }
 
 void Device::run(const Operation& operation) {
-  if (validate(operation)) execute(operation);
+  if (!validate(operation)) return;
+  execute(operation);
+  model_flops_ += model_flops(operation);
+}
+
+void Device::as_repetition(const std::function<void()>& work) {
+  const double before = model_flops_;
+  work();
+  model_flops_ = before;
 }
 
 Event Device::start_copy(Stream direction, const Tensor& from, const Tensor& to) {

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -34,6 +36,10 @@ class Device {
 
   /// Checks the operands and queues the operation on the compute stream.
   void run(const Operation& operation);
+
+  /// The sum of model_flops over all that has been queued, except by work that ran `as_repetition`.
+  double model_flops_done() const { return model_flops_; }
+  void as_repetition(const std::function<void()>& work);
 
   /// Queues a copy of out.bytes() to a contiguous tensor. `values` may be reused at once.
   virtual void copy_in(const void* values, const Tensor& out) = 0;
@@ -71,6 +77,8 @@ class Device {
   virtual std::string description() const = 0;
   /// What training computes in unless told: fp32 on a CPU, bf16 on a GPU that has it, otherwise fp16.
   virtual DType preferred_precision() const = 0;
+  /// The maker's figure for dense matrix multiplication, in FLOP/s, where it is known.
+  virtual std::optional<double> peak_flops(DType /*operands*/) const { return std::nullopt; }
   /// How much more this rank could take from the pool, counting what the pool holds unused.
   virtual int64_t available_bytes() const = 0;
   /// The process's peak resident size on a CPU; the most device memory held on a GPU.
@@ -82,6 +90,7 @@ class Device {
   virtual void execute(const Operation& operation) = 0;
 
   Device* host_ = nullptr;
+  double model_flops_ = 0;
 };
 
 }  // namespace dalle

@@ -101,4 +101,20 @@ bool has_work(Checks check, const ops::MaxPool& op) {
   return op.in.size() > 0;
 }
 
+bool has_work(Checks check, const ops::NormalizePixels& op) {
+  const ops::PatchLayout& layout = op.layout;
+  check.at_least("layout.channels", layout.channels, 1);
+  check.at_most("layout.channels", layout.channels, ops::kMostPixelChannels);
+  check.at_least("layout.patch", layout.patch, 1);
+  check.at_least("layout.blank_rows", layout.blank_rows, 0);
+  check.scalar("layout.side", static_cast<double>(layout.side),
+               layout.side > 0 && layout.side % layout.patch == 0, "a whole number of patches");
+  const int64_t batch = op.pixels.rows() / (layout.side * layout.side);
+  check("pixels", op.pixels)
+      .type(DType::uint8, DType::fp32)
+      .shape(batch * layout.side * layout.side, layout.channels);
+  check("out", op.out).any_float().shape(batch * layout.rows(), layout.cols());
+  return batch > 0;
+}
+
 }  // namespace dalle

@@ -15,5 +15,6 @@ bool has_work(Checks check, const ops::PixelLoss& op);
 bool has_work(Checks check, const ops::GroupNorm& op);
 bool has_work(Checks check, const ops::Upsample& op);
 bool has_work(Checks check, const ops::MaxPool& op);
+bool has_work(Checks check, const ops::NormalizePixels& op);
 
 }  // namespace dalle

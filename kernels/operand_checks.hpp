@@ -25,8 +25,8 @@ class Operand {
   const Operand& fp32() const { return type(DType::fp32); }
   const Operand& int32() const { return type(DType::int32); }
   const Operand& any_float() const {
-    if (tensor_.type() == DType::fp64 || tensor_.type() == DType::int32) fail("fp32, bf16 or fp16");
-    return *this;
+    const DType own = tensor_.type();
+    return that(own == DType::fp32 || own == DType::bf16 || own == DType::fp16, "fp32, bf16 or fp16");
   }
 
   const Operand& shape(int64_t rows, int64_t cols) const {

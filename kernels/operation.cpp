@@ -53,7 +53,8 @@ constexpr std::array kNames{"Fill",
                             "NormalizeBackward",
                             "GroupNorm",
                             "Upsample",
-                            "MaxPool"};
+                            "MaxPool",
+                            "NormalizePixels"};
 static_assert(kNames.size() == std::variant_size_v<Operation>);
 
 bool has_work(Checks check, const ops::Fill& op) {

@@ -29,7 +29,7 @@ using Operation =
                  ops::GumbelSoftmaxBackward, ops::PixelLoss, ops::Combine, ops::Softmax, ops::Gelu,
                  ops::GeluBackward, ops::ShiftTokens, ops::ShiftNewToken, ops::MeanRows,
                  ops::MeanRowsBackward, ops::DivideByMaximum, ops::DivideByMaximumBackward, ops::Normalize,
-                 ops::NormalizeBackward, ops::GroupNorm, ops::Upsample, ops::MaxPool>;
+                 ops::NormalizeBackward, ops::GroupNorm, ops::Upsample, ops::MaxPool, ops::NormalizePixels>;
 
 const char* name_of(const Operation& operation);
 

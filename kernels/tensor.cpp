@@ -26,6 +26,8 @@ const char* name_of(DType type) {
       return "fp16";
     case DType::fp64:
       return "fp64";
+    case DType::uint8:
+      return "uint8";
     case DType::int32:
       break;
   }

@@ -10,9 +10,10 @@ namespace dalle {
 using std::int32_t;
 using std::int64_t;
 
-enum class DType { fp32, bf16, fp16, fp64, int32 };
+enum class DType { fp32, bf16, fp16, fp64, int32, uint8 };
 
 constexpr int64_t size_of(DType type) {
+  if (type == DType::uint8) return 1;
   return type == DType::fp64 ? 8 : (type == DType::bf16 || type == DType::fp16) ? 2 : 4;
 }
 const char* name_of(DType type);

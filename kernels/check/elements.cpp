@@ -68,6 +68,7 @@ double read_element(DType type, const std::byte* place) {
   if (type == DType::fp32) return read<float>(place);
   if (type == DType::fp64) return read<double>(place);
   if (type == DType::int32) return read<int32_t>(place);
+  if (type == DType::uint8) return read<std::uint8_t>(place);
   return decode(format_of(type), read<std::uint16_t>(place));
 }
 
@@ -75,6 +76,7 @@ void write_element(DType type, double value, std::byte* place) {
   if (type == DType::fp32) return write(static_cast<float>(value), place);
   if (type == DType::fp64) return write(value, place);
   if (type == DType::int32) return write(static_cast<int32_t>(value), place);
+  if (type == DType::uint8) return write(static_cast<std::uint8_t>(std::clamp(value, 0.0, 255.0)), place);
   write(encode(format_of(type), static_cast<float>(value)), place);
 }
 

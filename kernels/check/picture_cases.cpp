@@ -38,12 +38,29 @@ Operation max_pool(Operands& make, const Setup& setup) {
                       2 * Setup::parts_of(setup.rows)};
 }
 
+/// The sweep's rows give the number of pictures, and its columns their shape.
+Operation normalize_pixels(Operands& make, const Setup& setup) {
+  const int64_t patch = setup.has("patches") ? setup.cols % 7 + 2 : 1;
+  const bool vit = setup.has("class token");
+  const ops::PatchLayout layout{patch * (setup.cols % 5 + 1), setup.cols / 3 % 4 + 1, patch, vit ? 1 : 0,
+                                vit};
+  const bool bytes = !setup.has("fp32 pixels");
+  return ops::NormalizePixels{
+      make.input("pixels", {bytes ? uint8 : fp32, setup.rows * layout.side * layout.side, layout.channels},
+                 bytes ? Values{.mean = 128, .deviation = 80} : setup.spoiled()),
+      make.output("out", {setup.type, setup.rows * layout.rows(), layout.cols()}),
+      layout,
+      {0.48F, 0.45F, 0.4F, 0.1F},
+      {0.26F, 0.3F, 0.5F, 2}};
+}
+
 }  // namespace
 
 void add_picture_cases(Catalogue& all) {
   add_sweep(all, {"GroupNorm", group_norm, 4, {"swish", "in place", "far from zero"}, {fp32}});
   add_sweep(all, {"Upsample", upsample, 2, {}, {fp32}});
   add_sweep(all, {"MaxPool", max_pool, 2, {}, {fp32}});
+  add_sweep(all, {"NormalizePixels", normalize_pixels, 2, {"patches", "class token", "fp32 pixels"}});
 }
 
 }  // namespace dalle::check

@@ -14,6 +14,7 @@ set(kernel_sources
   layer_norm.cu
   normalize.cu
   pictures.cu
+  pixels.cu
   probe.cu
   sequence.cu
   softmax.cu
@@ -27,6 +28,7 @@ add_library(dalle_cuda_calls OBJECT
   blas.cpp
   context.cpp
   gpu_device.cpp
+  peak_flops.cpp
   staging.cpp
   watch.cpp
 )

@@ -233,6 +233,8 @@ void execute(Context& context, const ops::Fill& op) {
       return fill<std::uint32_t>(context, op.out, op.value);
     case DType::int32:
       return fill<std::uint32_t>(context, op.out, static_cast<int32_t>(op.value));
+    case DType::uint8:
+      return fill<std::uint8_t>(context, op.out, static_cast<std::uint8_t>(op.value));
     case DType::fp64:
       return fill<std::uint64_t>(context, op.out, static_cast<double>(op.value));
     case DType::bf16:

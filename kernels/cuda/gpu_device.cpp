@@ -12,6 +12,7 @@
 #include "kernels/cuda/blas.hpp"
 #include "kernels/cuda/handles.hpp"
 #include "kernels/cuda/operations.hpp"
+#include "kernels/cuda/peak_flops.hpp"
 #include "kernels/cuda/staging.hpp"
 
 namespace dalle::cuda {
@@ -248,6 +249,10 @@ std::string GpuDevice::description() const {
 }
 
 DType GpuDevice::preferred_precision() const { return card_.has_bf16() ? DType::bf16 : DType::fp16; }
+
+std::optional<double> GpuDevice::peak_flops(DType operands) const {
+  return cuda::peak_flops(card_.name, operands);
+}
 
 int64_t GpuDevice::available_bytes() const {
   return free_bytes() + resources_->pool.bytes_reserved() - resources_->pool.bytes_in_use();

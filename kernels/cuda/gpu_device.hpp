@@ -28,6 +28,7 @@ class GpuDevice final : public Device {
 
   std::string description() const override;
   DType preferred_precision() const override;
+  std::optional<double> peak_flops(DType operands) const override;
   int64_t available_bytes() const override;
   int64_t peak_bytes() const override;
   Pool& pool() override;

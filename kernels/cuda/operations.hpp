@@ -52,5 +52,6 @@ void execute(Context& context, const ops::NormalizeBackward& op);
 void execute(Context& context, const ops::GroupNorm& op);
 void execute(Context& context, const ops::Upsample& op);
 void execute(Context& context, const ops::MaxPool& op);
+void execute(Context& context, const ops::NormalizePixels& op);
 
 }  // namespace dalle::cuda

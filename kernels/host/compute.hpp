@@ -50,6 +50,7 @@ void compute(const ops::NormalizeBackward& op);
 void compute(const ops::GroupNorm& op);
 void compute(const ops::Upsample& op);
 void compute(const ops::MaxPool& op);
+void compute(const ops::NormalizePixels& op);
 
 /// The pairs of a query and a key, masked or not, that attention computes for one head in either direction.
 int64_t computed_pairs(const ops::AttentionPattern& pattern, int64_t length);

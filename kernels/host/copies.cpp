@@ -41,6 +41,8 @@ void compute(const ops::Fill& op) {
     fill(op.out, op.value);
   } else if (op.out.type() == DType::fp64) {
     fill<double>(op.out, op.value);
+  } else if (op.out.type() == DType::uint8) {
+    fill(op.out, static_cast<std::uint8_t>(op.value));
   } else if (op.out.type() == DType::int32) {
     fill(op.out, static_cast<int32_t>(op.value));
   } else {

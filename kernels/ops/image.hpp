@@ -1,10 +1,42 @@
 #pragma once
 
+#include <array>
+
 #include "kernels/formulas.hpp"
 #include "kernels/tensor.hpp"
 
 /// The parts of image tokenizers. Pictures are [batch * height * width, channels].
 namespace dalle::ops {
+
+constexpr int64_t kMostPixelChannels = 4;
+
+/// How square pictures are cut into square patches, each of which becomes a row. By default a pixel is a row.
+struct PatchLayout {
+  int64_t side = 1;
+  int64_t channels = 1;
+  int64_t patch = 1;
+  int64_t blank_rows = 0;       // of zeros, before each picture's patches: the place of a class token
+  bool channels_first = false;  // within a patch, as in a convolution's weight
+
+  DALLE_PORTABLE int64_t patches_per_side() const { return side / patch; }
+  DALLE_PORTABLE int64_t rows() const { return blank_rows + patches_per_side() * patches_per_side(); }
+  DALLE_PORTABLE int64_t cols() const { return patch * patch * channels; }
+  /// Where a column's value lies in the picture, counted from its patch's first.
+  DALLE_PORTABLE int64_t offset_of(int64_t col) const {
+    const int64_t pixel = channels_first ? col % (patch * patch) : col / channels;
+    const int64_t channel = channels_first ? col / (patch * patch) : col % channels;
+    return (pixel / patch * side + pixel % patch) * channels + channel;
+  }
+};
+
+/// A network's input: (pixel - mean) / deviation for each channel, in the rows of `layout`.
+struct NormalizePixels {
+  Tensor pixels;  // uint8, where 255 stands for 1, or fp32
+  Tensor out;     // any float type
+  PatchLayout layout;
+  std::array<float, kMostPixelChannels> mean{0, 0, 0, 0};
+  std::array<float, kMostPixelChannels> deviation{1, 1, 1, 1};
+};
 
 /// A convolution with a square kernel, and zeros as padding on all sides. Its weight is in PyTorch's order,
 /// [out_channels, in_channels * kernel * kernel].

@@ -12,7 +12,14 @@
 
 namespace dalle::comm {
 
-enum class DeviceChoice { automatic, cuda, cpu };
+enum class DeviceChoice {
+  /// The GPUs if there is a sign of any, and it is an error if they cannot be used.
+  automatic,
+  /// For commands that have no `device` setting: the CPU stands in for GPUs that cannot be used.
+  best_effort,
+  cuda,
+  cpu,
+};
 
 struct BackendOptions {
   DeviceChoice device = DeviceChoice::automatic;
@@ -28,7 +35,7 @@ struct Backend {
   std::unique_ptr<timeline::Clock> clock;
   std::unique_ptr<Collectives> collectives;
   bool on_gpu = false;
-  /// Why a GPU that is there could not be used.
+  /// With `best_effort`, why a GPU that is there could not be used.
   std::optional<std::string> gpu_fault;
   /// For work on the host: the device's own on a CPU, and decoding pictures.
   int threads = 1;

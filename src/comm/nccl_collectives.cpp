@@ -26,6 +26,8 @@ ncclDataType_t nccl_type(DType type) {
       return ncclFloat64;
     case DType::int32:
       return ncclInt32;
+    case DType::uint8:
+      return ncclUint8;
     case DType::fp32:
       break;
   }

@@ -1,7 +1,7 @@
 #include "data/picture_loader.hpp"
 
 #include <algorithm>
-#include <span>
+#include <utility>
 
 #include "base/error.hpp"
 #include "base/random.hpp"
@@ -18,21 +18,24 @@ struct Slot {
   std::vector<BadSample> bad;
 };
 
-PictureBatch gather(const std::vector<Slot>& slots, io::PictureShape shape) {
+PictureBatch gather(std::vector<Slot> slots) {
   PictureBatch batch;
-  batch.pixels.reserve(slots.size() * shape.elements());
-  for (const Slot& slot : slots) {
+  for (Slot& slot : slots) {
     batch.bad.insert(batch.bad.end(), slot.bad.begin(), slot.bad.end());
     if (slot.sample.picture.pixels.empty()) continue;
     batch.keys.push_back(slot.sample.key);
     if (!slot.sample.captions.empty()) batch.captions.push_back(slot.sample.captions.front());
-    batch.pixels.resize(++batch.count * shape.elements());
-    io::to_floats(slot.sample.picture, std::span(batch.pixels).last(shape.elements()));
+    batch.pictures.push_back(std::move(slot.sample.picture));
   }
   return batch;
 }
 
 }  // namespace
+
+void PictureBatch::add_names(const PictureBatch& more) {
+  keys.insert(keys.end(), more.keys.begin(), more.keys.end());
+  bad.insert(bad.end(), more.bad.begin(), more.bad.end());
+}
 
 PictureLoader::PictureLoader(const PictureSource& source, const PictureLoaderOptions& options)
     : source_(source),
@@ -70,18 +73,30 @@ PictureBatch PictureLoader::training_batch(std::int64_t first, std::int64_t coun
   std::vector<Slot> slots(count);
   parallel_for(count, options_.threads,
                [&](std::int64_t i) { slots[i].sample = training_sample(first + i, slots[i].bad); });
-  return gather(slots, options_.shape);
+  return gather(std::move(slots));
+}
+
+Sample PictureLoader::validation_sample(std::int64_t index) const {
+  return load_sample(
+      source_, hold_out_.validation_row(index),
+      {.shape = options_.shape, .captions = options_.captions, .caption_fits = options_.caption_fits});
+}
+
+std::vector<std::int64_t> PictureLoader::usable_for_validation(std::int64_t first, std::int64_t count) const {
+  std::vector<std::int64_t> indices(count);
+  parallel_for(count, options_.threads,
+               [&](std::int64_t i) { indices[i] = validation_sample(first + i).bad ? -1 : first + i; });
+  std::erase(indices, -1);
+  return indices;
 }
 
 PictureBatch PictureLoader::validation_batch(std::int64_t first, std::int64_t count) const {
   std::vector<Slot> slots(count);
   parallel_for(count, options_.threads, [&](std::int64_t i) {
-    const Sample& sample = slots[i].sample = load_sample(
-        source_, hold_out_.validation_row(first + i),
-        {.shape = options_.shape, .captions = options_.captions, .caption_fits = options_.caption_fits});
+    const Sample& sample = slots[i].sample = validation_sample(first + i);
     if (sample.bad) slots[i].bad.push_back(*sample.bad);
   });
-  return gather(slots, options_.shape);
+  return gather(std::move(slots));
 }
 
 }  // namespace dalle::data

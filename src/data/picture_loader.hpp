@@ -9,11 +9,13 @@
 namespace dalle::data {
 
 struct PictureBatch {
-  std::int64_t count = 0;
-  std::vector<float> pixels;  ///< [count, size, size, channels], in [0, 1].
+  std::vector<io::Picture> pictures;
   std::vector<std::string> keys;
   std::vector<std::string> captions;  ///< One for each picture, when captions are required.
   std::vector<BadSample> bad;  ///< Those that were met and replaced. One may come up again in later batches.
+
+  /// Adds the keys and bad samples of another part of the same step.
+  void add_names(const PictureBatch& more);
 };
 
 struct PictureLoaderOptions {
@@ -33,6 +35,7 @@ class PictureLoader {
   /// `source` must outlive the loader. Throws InputError when nothing is left to train on.
   PictureLoader(const PictureSource& source, const PictureLoaderOptions& options);
 
+  const PictureLoaderOptions& options() const { return options_; }
   /// The length of an epoch.
   std::int64_t training_samples() const { return hold_out_.training_samples(); }
   std::int64_t validation_samples() const { return hold_out_.validation_samples(); }
@@ -44,9 +47,12 @@ class PictureLoader {
   /// Held-out samples `first` to `first + count - 1`, each with its centre and its first caption. A bad one
   /// is left out, so the batch may be shorter.
   PictureBatch validation_batch(std::int64_t first, std::int64_t count) const;
+  /// Which of those samples are not bad.
+  std::vector<std::int64_t> usable_for_validation(std::int64_t first, std::int64_t count) const;
 
  private:
   Sample training_sample(std::int64_t position, std::vector<BadSample>& bad) const;
+  Sample validation_sample(std::int64_t index) const;
 
   const PictureSource& source_;
   PictureLoaderOptions options_;

@@ -34,6 +34,12 @@ class Prefetcher {
   Prefetcher(const Prefetcher&) = delete;
   Prefetcher& operator=(const Prefetcher&) = delete;
 
+  /// Whether `next` would return a result at once.
+  bool is_ready() {
+    const std::lock_guard lock(mutex_);
+    return !ready_.empty();
+  }
+
   /// The next step's result. What `produce` threw is rethrown here, at the step that failed.
   Result next() {
     const timeline::Span span(timeline::Activity::data, "next batch");

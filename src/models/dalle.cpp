@@ -9,7 +9,6 @@
 namespace dalle::models {
 namespace {
 
-constexpr int32_t kNoRow = -1;
 constexpr nn::Init kEmbeddingInit{nn::Init::normal, 1};
 constexpr const char* kRotaryAngles = "transformer.pos_emb";
 constexpr float kStableGradientShare = 0.1F;
@@ -190,7 +189,7 @@ nn::Var Dalle::embed(nn::Pass& pass, std::span<const int32_t> ids, int64_t first
     for (int64_t index = 0; index < std::ssize(ids); ++index) {
       const int64_t position = first + index % count;
       const bool applies = (position < layout.first_image_position()) == in_text;
-      rows[index] = applies ? static_cast<int32_t>(row_for(position, ids[index])) : kNoRow;
+      rows[index] = applies ? static_cast<int32_t>(row_for(position, ids[index])) : nn::kNoRow;
     }
     lookups.push_back({table, std::move(rows)});
   };

@@ -68,18 +68,8 @@ DiscreteVae::ResidualBlock DiscreteVae::add_residual_block(const std::string& na
           nn::add_convolution(parameters_, unit, name + ".net.4", {.in = hidden, .out = hidden})};
 }
 
-Tensor DiscreteVae::upload_normalized(Device& device, std::span<const float> pictures) const {
-  std::vector<float> values(pictures.size());
-  for (int64_t channel = 0; channel < config_.channels; ++channel) {
-    for (std::size_t index = channel; index < values.size(); index += config_.channels) {
-      values[index] = (pictures[index] - config_.mean[channel]) / config_.deviation[channel];
-    }
-  }
-  return device.upload(values, std::ssize(values) / config_.channels, config_.channels);
-}
-
-nn::Var DiscreteVae::logits(nn::Pass& pass, const Tensor& normalized) const {
-  nn::Maps x{{normalized}, config_.image_size};
+nn::Var DiscreteVae::logits(nn::Pass& pass, const Tensor& input) const {
+  nn::Maps x{{input}, config_.image_size};
   for (const nn::Convolution& convolution : downsampling_) x = convolve(pass, x, convolution);
   for (const ResidualBlock& block : encoder_blocks_) x = residual_block(pass, x, block);
   return convolve(pass, x, to_logits_).pixels;
@@ -93,9 +83,9 @@ nn::Var DiscreteVae::reconstruct(nn::Pass& pass, const nn::Var& latents) const {
   return convolve(pass, x, to_pixels_).pixels;
 }
 
-Tensor DiscreteVae::loss(nn::Pass& pass, std::span<const float> pictures, float temperature,
+Tensor DiscreteVae::loss(nn::Pass& pass, const Tensor& pixels, float temperature,
                          const nn::LossTerm& reconstruction, const nn::LossTerm& divergence) const {
-  const Tensor target = upload_normalized(pass.device(), pictures);
+  const Tensor target = normalized(pass.device(), pixels, config_.mean, config_.deviation);
   const nn::Var z = logits(pass, target);
   const nn::Var choice = gumbel_softmax(pass, z, pass.next_noise(config_.codes_per_picture()), temperature,
                                         config_.relaxation, divergence);
@@ -104,8 +94,8 @@ Tensor DiscreteVae::loss(nn::Pass& pass, std::span<const float> pictures, float 
   return best_codes(pass.device(), z.value);
 }
 
-nn::Var DiscreteVae::scores(nn::Pass& pass, std::span<const float> pictures) const {
-  return logits(pass, upload_normalized(pass.device(), pictures));
+nn::Var DiscreteVae::scores(nn::Pass& pass, const Tensor& pixels) const {
+  return logits(pass, normalized(pass.device(), pixels, config_.mean, config_.deviation));
 }
 
 std::vector<float> DiscreteVae::decode(nn::Pass& pass, std::span<const int32_t> codes) const {

@@ -43,18 +43,17 @@ class DiscreteVae : public ImageCoder {
 
   /// Adds every value's reconstruction error and every position's divergence from the uniform prior to the
   /// two terms. Returns each position's likeliest code, on the device.
-  Tensor loss(nn::Pass& pass, std::span<const float> pictures, float temperature,
-              const nn::LossTerm& reconstruction, const nn::LossTerm& divergence) const;
+  Tensor loss(nn::Pass& pass, const Tensor& pixels, float temperature, const nn::LossTerm& reconstruction,
+              const nn::LossTerm& divergence) const;
 
-  nn::Var scores(nn::Pass& pass, std::span<const float> pictures) const override;
+  nn::Var scores(nn::Pass& pass, const Tensor& pixels) const override;
   std::vector<float> decode(nn::Pass& pass, std::span<const int32_t> codes) const override;
 
  private:
   using ResidualBlock = std::array<nn::Convolution, 3>;
 
   ResidualBlock add_residual_block(const std::string& name);
-  Tensor upload_normalized(Device& device, std::span<const float> pictures) const;
-  nn::Var logits(nn::Pass& pass, const Tensor& normalized) const;
+  nn::Var logits(nn::Pass& pass, const Tensor& input) const;
   nn::Var reconstruct(nn::Pass& pass, const nn::Var& latents) const;
 
   VaeConfig config_;

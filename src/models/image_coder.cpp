@@ -5,13 +5,14 @@
 
 #include "base/error.hpp"
 #include "nn/image_layers.hpp"
+#include "nn/pixels.hpp"
 
 namespace dalle::models {
 
-std::vector<int32_t> ImageCoder::encode(nn::Pass& pass, std::span<const float> pictures,
+std::vector<int32_t> ImageCoder::encode(nn::Pass& pass, const Tensor& pixels,
                                         const std::optional<Noise>& noise) const {
   Device& device = pass.device();
-  nn::Var z = scores(pass, pictures);
+  nn::Var z = scores(pass, pixels);
   if (noise) z = gumbel_softmax(pass, z, *noise, 1, ops::Relaxation::soft, {device.zeros(DType::fp64, 1, 1)});
   std::vector<int32_t> codes = device.download<int32_t>(best_codes(device, z.value));
   if (std::find(codes.begin(), codes.end(), -1) != codes.end()) {
@@ -32,12 +33,9 @@ Tensor ImageCoder::best_codes(Device& device, const Tensor& scores) {
   return codes;
 }
 
-Tensor ImageCoder::upload_mapped(Device& device, std::span<const float> pictures, float scale,
-                                 float shift) const {
-  std::vector<float> values(pictures.begin(), pictures.end());
-  for (float& value : values) value = scale * value + shift;
-  const int64_t channels = shape().channels;
-  return device.upload(values, std::ssize(values) / channels, channels);
+Tensor ImageCoder::normalized(Device& device, const Tensor& pixels, const std::vector<float>& mean,
+                              const std::vector<float>& deviation) const {
+  return nn::normalize_pixels(device, pixels, {shape().image_size, shape().channels}, mean, deviation);
 }
 
 std::vector<float> ImageCoder::download_pixels(Device& device, const Tensor& pixels) {

@@ -18,8 +18,8 @@ struct CoderShape {
   int64_t codes_per_picture() const { return grid_side * grid_side; }
 };
 
-/// Any network that turns pictures into codes and back. Pictures are [batch, height, width, channels], from 0
-/// to 1, on the host.
+/// Any network that turns pictures into codes and back. It takes pixels on the device, as
+/// ops::NormalizePixels does, and gives [batch, height, width, channels], from 0 to 1, on the host.
 class ImageCoder {
  public:
   virtual ~ImageCoder() = default;
@@ -30,9 +30,9 @@ class ImageCoder {
   virtual int64_t pixels_per_batch() const = 0;
 
   /// A row for each position and a column for each code, in fp32. The highest score wins.
-  virtual nn::Var scores(nn::Pass& pass, std::span<const float> pictures) const = 0;
+  virtual nn::Var scores(nn::Pass& pass, const Tensor& pixels) const = 0;
   /// Each position's best code; with `noise`, a draw from the softmax of its scores. Throws NonFiniteError.
-  std::vector<int32_t> encode(nn::Pass& pass, std::span<const float> pictures,
+  std::vector<int32_t> encode(nn::Pass& pass, const Tensor& pixels,
                               const std::optional<Noise>& noise = {}) const;
   /// Values may lie outside the range from 0 to 1. Throws NonFiniteError.
   virtual std::vector<float> decode(nn::Pass& pass, std::span<const int32_t> codes) const = 0;
@@ -41,8 +41,9 @@ class ImageCoder {
   /// Throws InputError unless a code that stands for `factor` by `factor` pixels can tile the picture.
   static void check_divides(int64_t factor, int64_t image_size);
   static Tensor best_codes(Device& device, const Tensor& scores);
-  /// Uploads scale * pixel + shift.
-  Tensor upload_mapped(Device& device, std::span<const float> pictures, float scale, float shift) const;
+  /// (pixel - mean) / deviation, with a value for each channel or one for all.
+  Tensor normalized(Device& device, const Tensor& pixels, const std::vector<float>& mean,
+                    const std::vector<float>& deviation) const;
   /// Throws NonFiniteError.
   static std::vector<float> download_pixels(Device& device, const Tensor& pixels);
 

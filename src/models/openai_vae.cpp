@@ -77,8 +77,10 @@ Maps OpenAiVae::run_rest(Pass& pass, Maps x, const Half& half, Resample resample
   return frozen::convolve(pass, frozen::relu(pass, x), half.output);
 }
 
-nn::Var OpenAiVae::scores(Pass& pass, std::span<const float> pictures) const {
-  const Maps x{{upload_mapped(pass.device(), pictures, 1 - 2 * kMargin, kMargin)}, config_.image_size};
+nn::Var OpenAiVae::scores(Pass& pass, const Tensor& pixels) const {
+  constexpr float kDeviation = 1 / (1 - 2 * kMargin);
+  const Maps x{{normalized(pass.device(), pixels, {-kMargin * kDeviation}, {kDeviation})},
+               config_.image_size};
   return run_rest(pass, frozen::convolve(pass, x, encoder_.input), encoder_, frozen::max_pool).pixels;
 }
 

@@ -35,7 +35,7 @@ class OpenAiVae : public ImageCoder {
   CoderShape shape() const override;
   int64_t pixels_per_batch() const override { return int64_t{1} << 18; }
 
-  nn::Var scores(nn::Pass& pass, std::span<const float> pictures) const override;
+  nn::Var scores(nn::Pass& pass, const Tensor& pixels) const override;
   std::vector<float> decode(nn::Pass& pass, std::span<const int32_t> codes) const override;
 
  private:

@@ -138,8 +138,8 @@ CoderShape Vqgan::shape() const {
   return {config_.image_size, config_.channels, config_.image_size / config_.factor(), config_.num_tokens};
 }
 
-Maps Vqgan::latents(Pass& pass, std::span<const float> pictures) const {
-  Maps x{{upload_mapped(pass.device(), pictures, 2, -1)}, config_.image_size};
+Maps Vqgan::latents(Pass& pass, const Tensor& pixels) const {
+  Maps x{{normalized(pass.device(), pixels, {0.5F}, {0.5F})}, config_.image_size};
   for (const Layer& layer : encoder_) x = layer(pass, x);
   return x;
 }
@@ -157,8 +157,8 @@ const std::vector<float>& Vqgan::code_offsets(Pass& pass) const {
   return code_offsets_;
 }
 
-nn::Var Vqgan::scores(Pass& pass, std::span<const float> pictures) const {
-  const Maps z = latents(pass, pictures);
+nn::Var Vqgan::scores(Pass& pass, const Tensor& pixels) const {
+  const Maps z = latents(pass, pixels);
   if (to_logits_) return frozen::convolve(pass, z, *to_logits_).pixels;
   const Tensor offsets = pass.device().upload(code_offsets(pass), 1, config_.num_tokens);
   nn::Var products = project_to_fp32(pass, z.pixels, codebook_);

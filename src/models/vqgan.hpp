@@ -41,9 +41,9 @@ class Vqgan : public ImageCoder {
   int64_t pixels_per_batch() const override { return int64_t{1} << 18; }
 
   /// What the quantiser is given: a row for each position.
-  nn::Maps latents(nn::Pass& pass, std::span<const float> pictures) const;
+  nn::Maps latents(nn::Pass& pass, const Tensor& pixels) const;
   /// The weights must be the same in every call.
-  nn::Var scores(nn::Pass& pass, std::span<const float> pictures) const override;
+  nn::Var scores(nn::Pass& pass, const Tensor& pixels) const override;
   std::vector<float> decode(nn::Pass& pass, std::span<const int32_t> codes) const override;
 
  private:

@@ -26,6 +26,9 @@ Var project_to_fp32(Pass& pass, const Var& x, const Parameter& weight);
 Var mix_rows(Pass& pass, const Var& x, const Parameter& table);
 
 /// One id for each row of the result; -1 takes nothing from the table.
+/// Looks up a row of zeros. Give it to padding: on a GPU one thread sums the gradients of all rows of an id.
+constexpr int32_t kNoRow = -1;
+
 struct Lookup {
   Parameter table;
   std::vector<int32_t> ids;

@@ -105,7 +105,7 @@ void Pass::record_replay(Trace trace, std::function<void()> replay) {
   push({std::move(trace.units), [this, site = trace.first_noise_site, replay = std::move(replay)] {
           const timeline::Span span(timeline::Activity::compute, "recompute");
           noise_sites_ = site;
-          replay();
+          device_.as_repetition(replay);
         }});
 }
 

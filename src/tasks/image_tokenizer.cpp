@@ -6,6 +6,7 @@
 #include "io/checksum.hpp"
 #include "io/file.hpp"
 #include "nn/inference.hpp"
+#include "tasks/picture_feed.hpp"
 #include "tasks/vae_config.hpp"
 #include "zero/checkpoint.hpp"
 
@@ -65,14 +66,22 @@ int64_t PictureCodec::batch_size() const {
   return std::clamp<int64_t>(vae_.pixels_per_batch() / (side * side), 1, kLargestBatch);
 }
 
-std::vector<int32_t> PictureCodec::encode(std::span<const float> pixels, std::optional<Noise> noise) const {
-  return in_batches<int32_t>(pixels, batch_size() * shape().elements(), [&](std::span<const float> batch) {
+std::vector<int32_t> PictureCodec::encode(const Tensor& pixels, std::optional<Noise> noise) const {
+  const int64_t rows = batch_size() * shape().size * shape().size;
+  std::vector<int32_t> all;
+  for (int64_t first = 0; first < pixels.rows(); first += rows) {
+    const Tensor batch = pixels.row_range(first, std::min(rows, pixels.rows() - first));
     std::vector<int32_t> codes;
     nn::infer(device_, weights_, vae_.parameters(),
               [&](nn::Pass& pass) { codes = vae_.encode(pass, batch, noise); });
     if (noise) noise->first_row += std::ssize(codes);
-    return codes;
-  });
+    all.insert(all.end(), codes.begin(), codes.end());
+  }
+  return all;
+}
+
+std::vector<int32_t> PictureCodec::encode(std::span<const io::Picture> pictures) const {
+  return encode(upload_pictures(device_, pictures, shape()));
 }
 
 std::vector<float> PictureCodec::decode(std::span<const int32_t> codes) const {

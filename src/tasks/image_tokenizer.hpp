@@ -22,11 +22,13 @@ class PictureCodec {
   PictureCodec(Device& device, models::ImageCoder& vae, nn::UnitStore& weights)
       : device_(device), vae_(vae), weights_(weights) {}
 
+  Device& device() const { return device_; }
   io::PictureShape shape() const;
   int64_t batch_size() const;
 
-  /// With `noise`, codes are drawn at random by their scores.
-  std::vector<int32_t> encode(std::span<const float> pixels, std::optional<Noise> noise = {}) const;
+  /// Of pixels from a PictureFeed. With `noise`, codes are drawn at random by their scores.
+  std::vector<int32_t> encode(const Tensor& pixels, std::optional<Noise> noise = {}) const;
+  std::vector<int32_t> encode(std::span<const io::Picture> pictures) const;
   std::vector<float> decode(std::span<const int32_t> codes) const;
   std::vector<io::Picture> to_pictures(std::span<const float> pixels) const;
 

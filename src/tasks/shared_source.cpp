@@ -70,6 +70,12 @@ data::PictureLoaderOptions loader_options(const Context& context, const config::
           .resize_ratio = resize_ratio(settings)};
 }
 
+FeedOptions feed_options(const data::PictureLoader& loader, std::span<const comm::Range> micro_batches,
+                         std::int64_t steps) {
+  return {loader.options().shape, std::ranges::max(micro_batches, {}, &comm::Range::count).count,
+          steps * std::ssize(micro_batches), loader.options().threads};
+}
+
 void put_bad_sample(MessageWriter& message, const data::BadSample& bad) {
   message.put(bad.index);
   message.put(bad.key);

@@ -7,6 +7,7 @@
 #include "data/picture_loader.hpp"
 #include "tasks/context.hpp"
 #include "tasks/message.hpp"
+#include "tasks/picture_feed.hpp"
 
 /// Pictures that all ranks read together.
 namespace dalle::tasks {
@@ -23,6 +24,10 @@ data::SampleOptions encoding_options(const Context& context, const config::Setti
 /// For training: the settings' seed, hold-out and crop.
 data::PictureLoaderOptions loader_options(const Context& context, const config::Settings& settings,
                                           io::PictureShape shape, data::Captions captions);
+
+/// For a feed that brings these micro-batches from `loader` in each of so many steps.
+FeedOptions feed_options(const data::PictureLoader& loader, std::span<const comm::Range> micro_batches,
+                         std::int64_t steps);
 
 void put_bad_sample(MessageWriter& message, const data::BadSample& bad);
 data::BadSample take_bad_sample(MessageReader& message);

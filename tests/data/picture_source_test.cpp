@@ -133,8 +133,9 @@ TEST_F(Folder, LoadsSamplesOrSaysWhyNot) {
 }
 
 std::vector<int> numbers(const PictureBatch& batch) {
-  std::vector<int> values(batch.count);
-  for (std::int64_t i = 0; i < batch.count; ++i) values[i] = std::lround(batch.pixels.at(i * 4) * 255);
+  std::vector<int> values;
+  values.reserve(batch.pictures.size());
+  for (const io::Picture& picture : batch.pictures) values.push_back(picture.pixels.at(0));
   return values;
 }
 
@@ -159,7 +160,7 @@ TEST_F(Folder, StandInsIgnoreHowPositionsAreSharedOut) {
   const auto source = open();
   const PictureLoader loader(*source, {.shape = {2, 1}, .seed = 5, .validation_samples = 9, .threads = 3});
   const PictureBatch whole = loader.training_batch(0, 84);
-  ASSERT_EQ(whole.count, 84);
+  ASSERT_EQ(whole.pictures.size(), 84U);
   for (const int share : {1, 7, 28}) {
     std::vector<int> joined;
     for (int first = 0; first < 84; first += share) {
@@ -169,7 +170,7 @@ TEST_F(Folder, StandInsIgnoreHowPositionsAreSharedOut) {
   }
 
   const PictureBatch validation = loader.validation_batch(0, 9);
-  EXPECT_EQ(validation.count + std::ssize(validation.bad), 9);
+  EXPECT_EQ(std::ssize(validation.pictures) + std::ssize(validation.bad), 9);
   const std::vector<int> trained = numbers(whole);
   for (const int number : numbers(validation))
     EXPECT_EQ(std::count(trained.begin(), trained.end(), number), 0);
@@ -195,12 +196,12 @@ TEST_F(Folder, CropsAndCaptionsAreDrawnAtEachPositionHoweverPositionsAreSharedOu
   const PictureBatch whole = loader.training_batch(0, 40);
   EXPECT_EQ(std::set(whole.captions.begin(), whole.captions.end()), (std::set<std::string>{"one", "two"}));
   EXPECT_EQ(whole.bad.at(0).reason, "every caption is longer than text.max_length");
-  std::set<std::vector<float>> crops;
+  std::set<std::vector<std::uint8_t>> crops;
   for (int position = 0; position < 40; ++position) {
     const PictureBatch one = loader.training_batch(position, 1);
     EXPECT_EQ(one.captions.at(0), whole.captions[position]);
-    EXPECT_TRUE(std::equal(one.pixels.begin(), one.pixels.end(), whole.pixels.begin() + 4 * position));
-    crops.insert(one.pixels);
+    EXPECT_EQ(one.pictures.at(0), whole.pictures.at(position));
+    crops.insert(one.pictures.at(0).pixels);
   }
   EXPECT_GT(crops.size(), 25U);
 

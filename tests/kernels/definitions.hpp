@@ -32,6 +32,7 @@ void definition(const ops::NormalizeBackward& op);
 void definition(const ops::GroupNorm& op);
 void definition(const ops::Upsample& op);
 void definition(const ops::MaxPool& op);
+void definition(const ops::NormalizePixels& op);
 
 /// Whether a query sees a key, at [query * length + key], by the pattern's lists of keys or else of queries.
 std::vector<bool> visible_keys(const ops::AttentionPattern& pattern, int64_t length,

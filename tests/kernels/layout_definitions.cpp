@@ -171,4 +171,24 @@ void definition(const ops::MaxPool& op) {
   out.write_to(op.out);
 }
 
+void definition(const ops::NormalizePixels& op) {
+  const auto [side, channels, patch, blank_rows, channels_first] = op.layout;
+  const Matrix pixels(op.pixels);
+  const double white = op.pixels.type() == DType::uint8 ? 255 : 1;
+  Matrix out(op.out.rows(), op.out.cols());
+  const Index across = side / patch;
+  for (Index r = 0; r < pixels.rows; ++r) {
+    const Index y = r / side % side;
+    const Index x = r % side;
+    const Index row =
+        r / (side * side) * (blank_rows + across * across) + blank_rows + y / patch * across + x / patch;
+    const Index within = y % patch * patch + x % patch;
+    for (Index c = 0; c < channels; ++c) {
+      out(row, channels_first ? c * patch * patch + within : within * channels + c) =
+          (pixels(r, c) / white - op.mean[c]) / op.deviation[c];
+    }
+  }
+  out.write_to(op.out);
+}
+
 }  // namespace dalle::test

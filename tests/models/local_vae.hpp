@@ -24,11 +24,16 @@ struct LocalVae {
     }
   }
 
+  Tensor upload(std::span<const float> pictures) const {
+    const int64_t channels = model->shape().channels;
+    return pass.device().upload(pictures, std::ssize(pictures) / channels, channels);
+  }
+
   /// OpenAI's encoder has only its logits.
   std::vector<float> latents(std::span<const float> pictures) {
     const auto* vqgan = dynamic_cast<const models::Vqgan*>(model.get());
-    const nn::Var z =
-        vqgan != nullptr ? vqgan->latents(pass, pictures).pixels : model->scores(pass, pictures);
+    const nn::Var z = vqgan != nullptr ? vqgan->latents(pass, upload(pictures)).pixels
+                                       : model->scores(pass, upload(pictures));
     return pass.device().download<float>(z.value);
   }
 

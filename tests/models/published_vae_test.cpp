@@ -42,7 +42,7 @@ class PublishedVae : public testing::Test {
     const std::vector<int32_t> codes(wide_codes.begin(), wide_codes.end());
     LocalVae vae(*device_, stored, file.dataset("pictures").shape()[1]);
     expect_close(vae.latents(pictures), file.dataset("latents").read_floats());
-    EXPECT_EQ(vae.model->encode(vae.pass, pictures), codes);
+    EXPECT_EQ(vae.model->encode(vae.pass, vae.upload(pictures)), codes);
     expect_close(vae.model->decode(vae.pass, codes), file.dataset("decoded").read_floats());
   }
 
@@ -62,7 +62,7 @@ TEST_F(PublishedVae, OpenAi) { expect_reference(read_model(fixture("encoder.pkl"
 TEST_F(PublishedVae, NoiseDrawsCodesByTheSoftmaxOfTheirScores) {
   constexpr int64_t kCodes = 30;
   LocalVae vae(*device_, read_model(fixture("gumbel.ckpt")), 32);
-  const std::vector<float> picture(32 * 32 * 3, 0.3F);
+  const Tensor picture = vae.upload(std::vector<float>(32 * 32 * 3, 0.3F));
   const std::vector<float> scores = device_->download<float>(vae.model->scores(vae.pass, picture).value);
   const std::vector<int32_t> drawn = vae.model->encode(vae.pass, picture, Noise{5});
   // How many more positions got their best code than chance would have it.

@@ -176,12 +176,17 @@ class VaeReference : public Reference {
             {normalization.begin(), normalization.begin() + channels},
             {deviations, deviations + channels}};
   }
+
+  Tensor images() const {
+    const std::vector<float> values = floats("images");
+    return device_->upload(values, std::ssize(values) / integer("channels"), integer("channels"));
+  }
 };
 
 TEST_P(VaeReference, LossAndEveryGradientAgree) {
   DiscreteVae vae(config());
   nn::LocalUnits units = load(vae.parameters());
-  const std::vector<float> pictures = floats("images");
+  const Tensor pictures = images();
   const double per_value = 1 / static_cast<double>(pictures.size());
   const nn::LossTerm error = term(per_value);
   const nn::LossTerm divergence = term(vae.config().kl_div_loss_weight);
@@ -198,7 +203,7 @@ TEST_P(VaeReference, CodesAndTheirPicturesAgree) {
   DiscreteVae vae(config());
   nn::LocalUnits units = load(vae.parameters());
   nn::Pass pass(*device_, units);
-  EXPECT_EQ(vae.encode(pass, floats("images")), ids("codes"));
+  EXPECT_EQ(vae.encode(pass, images()), ids("codes"));
 
   // The reference leaves its output in the normalised range.
   std::vector<float> expected = floats("decoded");

@@ -73,7 +73,9 @@ class Case {
              arrangement.shard_ranks}) {
     zero::load_state(engine, stored_.checkpoint, zero::Load::weights);
     const std::vector<float> ids = expected("text");
-    batch = {{ids.begin(), ids.end()}, model.config().patches_of(expected("pictures"))};
+    const std::vector<float> pictures = expected("pictures");
+    const int64_t channels = model.config().channels;
+    batch = {{ids.begin(), ids.end()}, device().upload(pictures, std::ssize(pictures) / channels, channels)};
   }
 
   std::vector<float> expected(const std::string& name) const { return expected_.at(name).values(); }
@@ -83,12 +85,13 @@ class Case {
     const Passes passes{
         engine, kBatch, arrangement_.micro_batch, {.training = true, .recompute = arrangement_.recompute}};
     const auto load = [&](comm::Range part) {
-      const auto cut = [&](const auto& all) {
-        const auto first = all.begin() + (passes.own().first + part.first) * std::ssize(all) / kBatch;
-        return std::vector(first, first + part.count * std::ssize(all) / kBatch);
-      };
+      const int64_t first = passes.own().first + part.first;
+      const int64_t length = model.config().text_length;
+      const int64_t area = batch.pixels.rows() / kBatch;
       loaded.push_back(part.first);
-      return ClipInputs{cut(batch.text), cut(batch.patches)};
+      return ClipInputs{
+          {batch.text.begin() + first * length, batch.text.begin() + (first + part.count) * length},
+          batch.pixels.row_range(first * area, part.count * area)};
     };
     const Tensor sums = device().zeros(DType::fp64, 1, LossTotals::kCount + 1);
     engine.begin_step();
@@ -148,7 +151,7 @@ TEST_P(Fixtures, FeaturesAndLossAgree) {
   nn::Pass pass(device(), clip.engine);
   expect_close(device().download<float>(clip.model.text_features(pass, clip.batch.text).value),
                clip.expected("text_features"), "text");
-  expect_close(device().download<float>(clip.model.picture_features(pass, clip.batch.patches).value),
+  expect_close(device().download<float>(clip.model.picture_features(pass, clip.batch.pixels).value),
                clip.expected("picture_features"), "pictures");
   EXPECT_NEAR(clip_loss(clip.step(), kBatch), clip.expected("loss")[0], kTolerance);
 }

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "nn/clip_layers.hpp"
+#include "nn/pixels.hpp"
 
 namespace dalle::models {
 namespace {
@@ -30,10 +31,13 @@ nn::Var Clip::scaled_text_features(nn::Pass& pass, std::span<const int32_t> text
   return normalize(pass, towers_->text(pass, text), nn::LearntScale{log_scale_, kLargestLogScale});
 }
 
-nn::Var Clip::picture_features(nn::Pass& pass, std::span<const float> patches) const {
-  const int64_t width = config_.patch_width();
-  return normalize(
-      pass, towers_->pictures(pass, {pass.device().upload(patches, std::ssize(patches) / width, width)}));
+nn::Var Clip::picture_features(nn::Pass& pass, const Tensor& pixels) const {
+  // DALLE-pytorch flattens a patch with the channel last, and a convolution's weights have it first.
+  const ops::PatchLayout layout{config_.image_size, config_.channels, config_.patch_size,
+                                config_.is_openai() ? 1 : 0, config_.is_openai()};
+  return normalize(pass,
+                   towers_->pictures(pass, {nn::normalize_pixels(pass.device(), pixels, layout, config_.mean,
+                                                                 config_.deviation, pass.precision())}));
 }
 
 }  // namespace dalle::models

@@ -15,9 +15,10 @@ class Clip {
   const ClipConfig& config() const { return config_; }
   nn::ParameterSet& parameters() { return parameters_; }
 
-  /// An fp32 row for each sample, from the rows that ClipConfig makes.
+  /// An fp32 row for each sample, from the rows of ids that ClipConfig makes, or from pixels as
+  /// ops::NormalizePixels takes them.
   nn::Var text_features(nn::Pass& pass, std::span<const int32_t> text) const;
-  nn::Var picture_features(nn::Pass& pass, std::span<const float> patches) const;
+  nn::Var picture_features(nn::Pass& pass, const Tensor& pixels) const;
   /// Text features times the learnt scale, so that their products with picture features are the logits. The
   /// scale thus gets its gradient as any weight does: once for each sample, wherever that is.
   nn::Var scaled_text_features(nn::Pass& pass, std::span<const int32_t> text) const;

@@ -50,9 +50,6 @@ struct ClipConfig {
 
   /// Appends `text_length` ids: the caption's, cut to fit, between any start and end ids, and then zeros.
   void append_text(std::span<const std::int32_t> caption, std::vector<std::int32_t>& rows) const;
-  /// Turns [pictures, height, width, channels] in [0, 1] into `picture_length` rows of `patch_width`
-  /// normalised values for each picture. The class token's row is zeros.
-  std::vector<float> patches_of(std::span<const float> pixels) const;
 };
 
 }  // namespace dalle::models

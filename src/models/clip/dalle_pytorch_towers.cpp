@@ -71,10 +71,11 @@ class DallePytorchTowers : public Towers {
           std::max<int64_t>(config_.text_length - std::ranges::count(row(sample), 0), 1));
 
     const int64_t length = computed_length(lengths, config_.text_length);
-    std::vector<int32_t> ids(batch * length);
-    std::vector<int32_t> positions(batch * length);
+    std::vector<int32_t> ids(batch * length, nn::kNoRow);
+    std::vector<int32_t> positions(batch * length, nn::kNoRow);
     for (int64_t sample = 0; sample < batch; ++sample) {
       int64_t next = sample * length;
+      ids[next] = positions[next] = 0;
       for (int32_t position = 0; position < config_.text_length; ++position) {
         if (row(sample)[position] == 0) continue;
         ids[next] = row(sample)[position];

@@ -13,7 +13,6 @@ namespace dalle::models {
 namespace {
 
 constexpr nn::Init kZeros{nn::Init::constant, 0};
-constexpr int32_t kNoRow = -1;
 
 nn::Init normal_for(int64_t fan_in) { return {nn::Init::normal, 1 / std::sqrt(static_cast<float>(fan_in))}; }
 
@@ -139,8 +138,9 @@ class OpenAiTowers : public Towers {
     std::vector<int32_t> ids;
     std::vector<int32_t> ends;
     for (int64_t sample = 0; sample < std::ssize(lengths); ++sample) {
-      const auto row = text.subspan(sample * config_.text_length, length);
+      const auto row = text.subspan(sample * config_.text_length, lengths[sample]);
       ids.insert(ids.end(), row.begin(), row.end());
+      ids.resize((sample + 1) * length, nn::kNoRow);
       ends.push_back(static_cast<int32_t>(sample * length + lengths[sample] - 1));
     }
     nn::Var x = nn::embed(
@@ -151,7 +151,7 @@ class OpenAiTowers : public Towers {
   nn::Var pictures(nn::Pass& pass, const nn::Var& patches) const override {
     const int64_t length = config_.picture_length();
     const int64_t batch = patches.value.rows() / length;
-    std::vector<int32_t> class_ids(batch * length, kNoRow);
+    std::vector<int32_t> class_ids(batch * length, nn::kNoRow);
     std::vector<int32_t> class_rows;
     for (int64_t row = 0; row < batch * length; row += length) {
       class_ids[row] = 0;

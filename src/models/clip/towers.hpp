@@ -17,7 +17,7 @@ class Towers {
 
   /// Of the rows that ClipConfig::append_text makes.
   virtual nn::Var text(nn::Pass& pass, std::span<const int32_t> text) const = 0;
-  /// Of the rows that ClipConfig::patches_of makes.
+  /// Of `picture_length` rows of normalised patches for each picture. A class token's row is zeros.
   virtual nn::Var pictures(nn::Pass& pass, const nn::Var& patches) const = 0;
 };
 

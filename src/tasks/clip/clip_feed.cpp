@@ -41,39 +41,40 @@ void ClipFeed::start(const BatchPlan& plan, int64_t micro_batch_size) {
     const comm::Range part = order[n % per_step];
     return prepare(loader_.training_batch(plan.position(n / per_step) + part.first, part.count));
   };
-  coming_.emplace(load, 0, plan.steps * per_step);
+  coming_.emplace(context_.device(), feed_options(loader_, order, plan.steps), load);
 }
 
 int64_t ClipFeed::count_held_out() {
   if (readable_) return std::ssize(*readable_);
   const comm::Range own = context_.world.share_of(loader_.validation_samples());
   std::vector<int64_t> readable;
-  context_.world.together([&] {
-    for (int64_t index = own.first; index < own.first + own.count; ++index) {
-      if (loader_.validation_batch(index, 1).count == 1) readable.push_back(index);
-    }
-  });
+  context_.world.together([&] { readable = loader_.usable_for_validation(own.first, own.count); });
   readable_ = comm::concatenate<int64_t>(context_.world.all_gather(comm::to_bytes(readable)));
   return std::ssize(*readable_);
 }
 
-ClipInputs ClipFeed::held_out(comm::Range range) const {
-  if (range.count == 0) return {};
-  const int64_t first = readable_->at(range.first);
-  data::PictureBatch samples =
-      loader_.validation_batch(first, readable_->at(range.first + range.count - 1) + 1 - first);
-  if (samples.count != range.count) throw Error("held-out pictures have changed on disk during the run");
-  return prepare(std::move(samples)).inputs;
+ClipFeed::Feed ClipFeed::held_out(const Passes& passes) const {
+  const std::vector<comm::Range> parts =
+      micro_batches(context_.world, passes.batch_size, passes.micro_batch_size);
+  const auto load = [this, parts, own = passes.own()](int64_t n) -> MicroBatch {
+    const auto indices = std::span(*readable_).subspan(own.first + parts[n].first, parts[n].count);
+    if (indices.empty()) return {};
+    data::PictureBatch samples =
+        loader_.validation_batch(indices.front(), indices.back() + 1 - indices.front());
+    if (samples.pictures.size() != indices.size())
+      throw Error("held-out pictures have changed on disk during the run");
+    return prepare(std::move(samples));
+  };
+  return {context_.device(), feed_options(loader_, parts, 1), load};
 }
 
 ClipFeed::MicroBatch ClipFeed::prepare(data::PictureBatch samples) const {
-  MicroBatch batch{.inputs = {.patches = config_.patches_of(std::exchange(samples.pixels, {}))}};
-  for (const std::string& caption : samples.captions) {
+  MicroBatch batch{std::move(samples)};
+  for (const std::string& caption : batch.captions) {
     const std::vector<int32_t> ids = tokenizer_.encode(caption);
-    config_.append_text(ids, batch.inputs.text);
+    config_.append_text(ids, batch.text);
     batch.cut_captions += std::ssize(ids) > config_.caption_room() ? 1 : 0;
   }
-  batch.samples = std::move(samples);
   return batch;
 }
 

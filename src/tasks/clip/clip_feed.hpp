@@ -2,9 +2,9 @@
 
 #include <optional>
 
-#include "data/prefetcher.hpp"
 #include "data/text_tokenizer.hpp"
 #include "tasks/clip/clip_objective.hpp"
+#include "tasks/picture_feed.hpp"
 #include "tasks/shared_source.hpp"
 
 namespace dalle::tasks {
@@ -12,12 +12,11 @@ namespace dalle::tasks {
 /// Brings samples to CLIP a micro-batch at a time, so that a whole batch's pixels are never held.
 class ClipFeed {
  public:
-  struct MicroBatch {
-    ClipInputs inputs;
-    /// Without its pixels.
-    data::PictureBatch samples;
+  struct MicroBatch : data::PictureBatch {
+    std::vector<int32_t> text;
     int64_t cut_captions = 0;
   };
+  using Feed = PictureFeed<MicroBatch>;
 
   /// All arguments must outlive the feed.
   ClipFeed(const Context& context, const config::Settings& settings, const data::PictureSource& source,
@@ -27,12 +26,12 @@ class ClipFeed {
 
   /// Loads ahead, in the order in which run_clip asks.
   void start(const BatchPlan& plan, int64_t micro_batch_size);
-  MicroBatch next() { return coming_->next(); }
+  Feed::Item next() { return coming_->next(); }
 
   /// How many held-out samples can be read. Collective.
   int64_t count_held_out();
-  /// A range of those.
-  ClipInputs held_out(comm::Range range) const;
+  /// Those of them that this rank takes through `passes`, a micro-batch at a time.
+  Feed held_out(const Passes& passes) const;
 
  private:
   MicroBatch prepare(data::PictureBatch samples) const;
@@ -42,7 +41,7 @@ class ClipFeed {
   const models::ClipConfig& config_;
   data::PictureLoader loader_;
   std::optional<std::vector<int64_t>> readable_;  // of the held-out samples
-  std::optional<data::Prefetcher<MicroBatch>> coming_;
+  std::optional<Feed> coming_;
 };
 
 }  // namespace dalle::tasks

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "tasks/clip/contrastive_loss.hpp"
+#include "tasks/picture_feed.hpp"
 
 namespace dalle::tasks {
 namespace {
@@ -18,7 +19,7 @@ struct Features {
 };
 
 Features run_towers(const models::Clip& model, nn::Pass& pass, const ClipInputs& inputs) {
-  return {model.scaled_text_features(pass, inputs.text), model.picture_features(pass, inputs.patches)};
+  return {model.scaled_text_features(pass, inputs.text), model.picture_features(pass, inputs.pixels)};
 }
 
 double weight_of_a_row(int64_t batch_size) { return 0.5 / static_cast<double>(batch_size); }
@@ -49,8 +50,10 @@ void run_clip(const models::Clip& model, const std::function<ClipInputs(comm::Ra
   const bool training = passes.options.training;
   const std::vector<comm::Range> parts =
       micro_batches(engine.world(), passes.batch_size, passes.micro_batch_size);
-  for (const comm::Range part : std::span(parts).subspan(training ? 1 : 0))
-    engine.run_pass({}, false, [&](nn::Pass& pass) { store(run_towers(model, pass, load(part)), part); });
+  device.as_repetition([&] {
+    for (const comm::Range part : std::span(parts).subspan(training ? 1 : 0))
+      engine.run_pass({}, false, [&](nn::Pass& pass) { store(run_towers(model, pass, load(part)), part); });
+  });
   if (!training) return loss.compute(cross_entropy, false);
 
   bool computed = false;
@@ -70,7 +73,7 @@ void rehearse_clip(const models::Clip& model, nn::Pass& pass, int64_t samples) {
   const models::ClipConfig& config = model.config();
   run_towers(model, pass,
              {std::vector<int32_t>(samples * config.text_length, config.end_token == 1 ? 0 : 1),
-              std::vector<float>(samples * config.picture_length() * config.patch_width())});
+              rehearsal_pixels(pass, samples, config.image_size, config.channels)});
 }
 
 double clip_loss(std::span<const double> totals, int64_t batch_size) {

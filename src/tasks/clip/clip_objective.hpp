@@ -6,10 +6,10 @@
 /// CLIP's loss over a global batch, for training, validation and the benchmarks.
 namespace dalle::tasks {
 
-/// The samples of one micro-batch, as ClipConfig prepares them.
+/// The samples of one micro-batch, as models::Clip takes them.
 struct ClipInputs {
   std::vector<int32_t> text;
-  std::vector<float> patches;
+  Tensor pixels;
 };
 
 /// The ranges of a rank's samples that one training step loads, in order. All micro-batches but the first

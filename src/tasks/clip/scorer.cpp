@@ -4,10 +4,12 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "data/picture_loader.hpp"
 #include "tasks/clip/clip_config.hpp"
 #include "tasks/clip/stored_clip.hpp"
 #include "tasks/device_fit.hpp"
 #include "tasks/format.hpp"
+#include "tasks/picture_feed.hpp"
 #include "zero/checkpoint.hpp"
 
 namespace dalle::tasks {
@@ -72,23 +74,22 @@ std::vector<float> ClipScorer::text_features(std::span<const int32_t> rows) cons
   return device_.download<float>(model_.text_features(pass, rows).value);
 }
 
-std::vector<float> ClipScorer::picture_features(std::span<const io::Picture> pictures) const {
-  std::vector<float> pixels(pictures.size() * shape_.elements());
-  for (std::size_t index = 0; index < pictures.size(); ++index)
-    io::to_floats(io::fit(pictures[index], shape_),
-                  std::span(pixels).subspan(index * shape_.elements(), shape_.elements()));
+std::vector<float> ClipScorer::picture_features(const Tensor& pixels) const {
   nn::Pass pass(device_, *weights_);
-  return device_.download<float>(model_.picture_features(pass, model_.config().patches_of(pixels)).value);
+  return device_.download<float>(model_.picture_features(pass, pixels).value);
 }
 
 // One pair at a time, so that no score depends on what else a rank has drawn. Drawing costs far more.
 std::vector<float> ClipScorer::score(std::span<const std::string> captions,
                                      std::span<const io::Picture> pictures) const {
+  PictureFeed<data::PictureBatch> feed(device_, {shape_, 1, std::ssize(pictures)}, [&](int64_t index) {
+    return data::PictureBatch{{io::fit(pictures[index], shape_)}};
+  });
   std::vector<float> scores;
   std::vector<float> text;
   for (std::size_t index = 0; index < pictures.size(); ++index) {
     if (index == 0 || captions[index] != captions[index - 1]) text = text_features(ids_of(captions[index]));
-    const std::vector<float> picture = picture_features(pictures.subspan(index, 1));
+    const std::vector<float> picture = picture_features(feed.next().pixels);
     scores.push_back(
         static_cast<float>(100 * std::inner_product(text.begin(), text.end(), picture.begin(), 0.0)));
   }

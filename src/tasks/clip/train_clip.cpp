@@ -90,10 +90,10 @@ class ClipCourse : public Course {
   void accumulate_gradients(int64_t, const Passes& passes, const LossTotals& totals) override {
     latest_ = {};
     const auto load = [&](comm::Range part) {
-      ClipFeed::MicroBatch batch = feed_.next();
+      auto [pixels, batch] = feed_.next();
       // Micro-batches that come twice are in order only the second time.
       if (part.first == std::ssize(latest_.samples.keys)) note(batch);
-      return std::move(batch.inputs);
+      return ClipInputs{std::move(batch.text), pixels};
     };
     run_clip(model_, load, passes, totals);
     bad_samples_.add(latest_.samples, passes.batch_size);
@@ -123,10 +123,12 @@ class ClipCourse : public Course {
     const Passes passes{all.engine, feed_.count_held_out(), all.micro_batch_size};
     if (passes.batch_size == 0) return {{"samples", passes.batch_size}};
     const LossTotals sums{context_.device().zeros(DType::fp64, 1, LossTotals::kCount)};
-    run_clip(
-        model_,
-        [&](comm::Range part) { return feed_.held_out({passes.own().first + part.first, part.count}); },
-        passes, sums);
+    ClipFeed::Feed held_out = feed_.held_out(passes);
+    const auto load = [&](comm::Range) {
+      auto [pixels, batch] = held_out.next();
+      return ClipInputs{std::move(batch.text), pixels};
+    };
+    run_clip(model_, load, passes, sums);
     std::vector<double> totals = context_.device().download<double>(sums.totals);
     context_.world.sum(totals);
     return {{"loss", clip_loss(totals, passes.batch_size)}, {"samples", passes.batch_size}};
@@ -149,13 +151,11 @@ class ClipCourse : public Course {
   };
 
   void note(const ClipFeed::MicroBatch& batch) {
-    data::PictureBatch& all = latest_.samples;
-    all.keys.insert(all.keys.end(), batch.samples.keys.begin(), batch.samples.keys.end());
-    all.bad.insert(all.bad.end(), batch.samples.bad.begin(), batch.samples.bad.end());
+    latest_.samples.add_names(batch);
     latest_.cut_captions += batch.cut_captions;
-    for (int64_t index = 0; index < std::ssize(batch.inputs.text); ++index) {
+    for (int64_t index = 0; index < std::ssize(batch.text); ++index) {
       if (index % model_.config().text_length == 0) latest_.caption_keys.push_back(0);
-      latest_.caption_keys.back() = rng::derive(latest_.caption_keys.back(), batch.inputs.text[index]);
+      latest_.caption_keys.back() = rng::derive(latest_.caption_keys.back(), batch.text[index]);
     }
   }
 

@@ -67,10 +67,10 @@ io::Picture Audit::sheet() const {
   const PictureCodec& codec = encoder_.codec();
   std::vector<io::SheetRow> rows;
   for (const Example& example : examples_) {
-    data::Sample original = std::move(encoder_.load(example.index, 1).front());
-    if (original.bad) continue;
+    std::vector<io::Picture> crops = encoder_.load(example.index, 1).pictures;
+    if (crops.empty()) continue;
     rows.push_back({example.caption,
-                    {std::move(original.picture), codec.to_pictures(codec.decode(example.codes)).front()}});
+                    {std::move(crops.front()), codec.to_pictures(codec.decode(example.codes)).front()}});
   }
   return io::contact_sheet(rows);
 }

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <functional>
 
-#include "data/prefetcher.hpp"
 #include "tasks/encoding/publisher.hpp"
 #include "tasks/format.hpp"
+#include "tasks/picture_feed.hpp"
 #include "tasks/stop_request.hpp"
 #include "tasks/tasks.hpp"
 
@@ -16,8 +16,6 @@ using namespace encoding;
 
 /// Stopping only has to sync the journal.
 constexpr double kSecondsToSave = 0.5;
-/// So many batches may be decoded ahead of the model, which evens out large pictures.
-constexpr std::size_t kBatchesAhead = 4;
 
 /// One job's part of an encoding. Every rank makes the same calls; rank 0 alone writes.
 class Job {
@@ -54,14 +52,18 @@ class Job {
       const int64_t start = start_of(round, world_.rank());
       return encoder_.load(start, start_of(round, world_.rank() + 1) - start);
     };
-    data::Prefetcher<std::vector<data::Sample>> batches(load, 0, rounds, kBatchesAhead);
+    PictureFeed<Encoder::Batch> feed(
+        context_.device(), {encoder_.codec().shape(), batch * encoder_.format().crops, rounds}, load);
 
     stop_.begin();
     has_progressed_ = rounds > 0;
     context_.console.start_progress("picture", total, first);
     for (int64_t round = 0; round < rounds; ++round) {
       std::string own;
-      world_.together([&] { own = pack(encoder_.encode(batches.next(), start_of(round, world_.rank()))); });
+      world_.together([&] {
+        auto [pixels, loaded] = feed.next();
+        own = pack(encoder_.encode(std::move(loaded.results), pixels, start_of(round, world_.rank())));
+      });
       collect(own);
       context_.console.progress(start_of(round + 1, 0));
       if (round + 1 < rounds) stop_if_asked();

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <iterator>
 
 #include "base/error.hpp"
 #include "io/checksum.hpp"
@@ -118,8 +119,15 @@ std::string Encoder::describe(const Context& context) const {
 
 int64_t Encoder::batch_size() const { return std::max<int64_t>(1, codec().batch_size() / options_.crops); }
 
-std::vector<data::Sample> Encoder::load(int64_t first, int64_t count) const {
-  return load_samples(*source_, first, count, options_);
+Encoder::Batch Encoder::load(int64_t first, int64_t count) const {
+  Batch batch;
+  for (data::Sample& sample : load_samples(*source_, first, count, options_)) {
+    batch.results.push_back(with_captions(sample, first + std::ssize(batch.results)));
+    if (batch.results.back().bad) continue;
+    batch.pictures.push_back(std::move(sample.picture));
+    std::ranges::move(sample.more_crops, std::back_inserter(batch.pictures));
+  }
+  return batch;
 }
 
 Result Encoder::with_captions(data::Sample& sample, int64_t index) const {
@@ -137,20 +145,7 @@ Result Encoder::with_captions(data::Sample& sample, int64_t index) const {
   return result;
 }
 
-std::vector<Result> Encoder::encode(std::vector<data::Sample> samples, int64_t first) const {
-  std::vector<Result> results;
-  std::vector<float> pixels;
-  const auto add_pixels = [&, elements = codec().shape().elements()](const io::Picture& picture) {
-    pixels.resize(pixels.size() + elements);
-    io::to_floats(picture, std::span(pixels).last(elements));
-  };
-  for (data::Sample& sample : samples) {
-    results.push_back(with_captions(sample, first + std::ssize(results)));
-    if (results.back().bad) continue;
-    add_pixels(sample.picture);
-    for (const io::Picture& crop : sample.more_crops) add_pixels(crop);
-  }
-
+std::vector<Result> Encoder::encode(std::vector<Result> results, const Tensor& pixels, int64_t first) const {
   std::optional<Noise> noise;
   if (noisy_) noise = Noise{rng::derive(rng::derive(seed_, "codes"), first)};
   const std::vector<int32_t> codes = codec().encode(pixels, noise);

@@ -42,9 +42,14 @@ class Encoder {
 
   /// In samples. It does not depend on the ranks, so neither does any result.
   int64_t batch_size() const;
+  /// Results that lack only their codes, and every crop of those that are not bad.
+  struct Batch {
+    std::vector<Result> results;
+    std::vector<io::Picture> pictures;
+  };
   /// Safe on any thread.
-  std::vector<data::Sample> load(int64_t first, int64_t count) const;
-  std::vector<Result> encode(std::vector<data::Sample> samples, int64_t first) const;
+  Batch load(int64_t first, int64_t count) const;
+  std::vector<Result> encode(std::vector<Result> results, const Tensor& pixels, int64_t first) const;
 
   /// Whether the picture of an earlier job's result has since been replaced or repaired. Safe on any thread.
   bool is_out_of_date(const Result& result, int64_t index) const;

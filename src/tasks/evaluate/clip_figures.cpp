@@ -47,8 +47,8 @@ class ClipTest {
   std::vector<Metric> run(const PictureSet& pictures) {
     std::vector<Metric> figures = pictures.visit(
         clip_.shape(), batch_,
-        [&](std::vector<data::Sample> samples, MessageWriter& message) {
-          describe(std::move(samples), message);
+        [&](const std::vector<data::Sample>& samples, const Tensor& pixels, MessageWriter& message) {
+          describe(samples, pixels, message);
         },
         [&](MessageReader& message) { collect(message); });
     if (classes_) append(figures, zero_shot(*classes_));
@@ -57,16 +57,15 @@ class ClipTest {
   }
 
  private:
-  void describe(std::vector<data::Sample> samples, MessageWriter& message) const {
-    std::vector<io::Picture> pictures;
+  void describe(const std::vector<data::Sample>& samples, const Tensor& pixels,
+                MessageWriter& message) const {
     message.put(samples.size());
-    for (data::Sample& sample : samples) {
-      pictures.push_back(std::move(sample.picture));
+    for (const data::Sample& sample : samples) {
       message.put(classes_ ? classes_->label_of(sample.key, sample.captions).value_or(kNoLabel) : kNoLabel);
       message.put(sample.captions.size());
       for (const std::string& caption : sample.captions) message.put(clip_.ids_of(caption));
     }
-    message.put(clip_.picture_features(pictures));
+    message.put(clip_.picture_features(pixels));
   }
 
   void collect(MessageReader& message) {

@@ -1,5 +1,6 @@
 #include "tasks/evaluate/picture_set.hpp"
 
+#include <algorithm>
 #include <optional>
 #include <utility>
 
@@ -22,22 +23,34 @@ PictureSet::PictureSet(const Evaluation& evaluation, data::Captions captions)
   for (int64_t& row : rows_) row = split.validation_row(row);
 }
 
-std::vector<data::Sample> PictureSet::load(comm::Range range, io::PictureShape shape) const {
+PictureSet::Batch PictureSet::load(comm::Range range, io::PictureShape shape) const {
   std::vector<data::Sample> samples(range.count);
   data::parallel_for(range.count, evaluation_.context.backend.threads, [&](int64_t index) {
     samples[index] =
         load_sample(*source_, rows_[range.first + index], {.shape = shape, .captions = captions_});
   });
-  return samples;
+  Batch batch{std::move(samples)};
+  for (const data::Sample& sample : batch.samples) {
+    if (!sample.bad) batch.pictures.push_back(sample.picture);
+  }
+  return batch;
 }
 
 std::vector<Metric> PictureSet::visit(
     io::PictureShape shape, int64_t batch,
-    const std::function<void(std::vector<data::Sample>, MessageWriter&)>& work,
+    const std::function<void(std::vector<data::Sample>, const Tensor&, MessageWriter&)>& work,
     const std::function<void(MessageReader&)>& collect) const {
   const int64_t total = std::ssize(rows_);
-  const auto sort_out = [&](comm::Range range, MessageWriter& message) {
-    std::vector<data::Sample> samples = load(range, shape);
+  const comm::World& world = evaluation_.context.world;
+  const int64_t turns = ceil_div(std::max<int64_t>(total - world.rank() * batch, 0), world.size() * batch);
+  PictureFeed<Batch> feed(evaluation_.context.device(), {shape, std::min(batch, total), turns},
+                          [&](int64_t turn) {
+                            const int64_t first = (turn * world.size() + world.rank()) * batch;
+                            return load({first, std::min(batch, total - first)}, shape);
+                          });
+  const auto sort_out = [&](comm::Range, MessageWriter& message) {
+    auto [pixels, loaded] = feed.next();
+    std::vector<data::Sample>& samples = loaded.samples;
     for (const data::Sample& sample : samples) {
       if (!sample.bad) continue;
       message.put(true);
@@ -46,7 +59,7 @@ std::vector<Metric> PictureSet::visit(
     std::erase_if(samples, [](const data::Sample& sample) { return sample.bad.has_value(); });
     if (samples.empty()) return;
     message.put(false);
-    work(std::move(samples), message);
+    work(std::move(samples), pixels, message);
   };
 
   int64_t skipped = 0;

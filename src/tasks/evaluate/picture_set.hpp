@@ -12,14 +12,20 @@ class PictureSet {
  public:
   PictureSet(const Evaluation& evaluation, data::Captions captions);
 
-  /// As in_turns, with the centres of each batch's readable pictures. Returns the counts `samples` and
-  /// `skipped_samples`, and throws InputError if none or too few can be read.
-  std::vector<Metric> visit(io::PictureShape shape, int64_t batch,
-                            const std::function<void(std::vector<data::Sample>, MessageWriter&)>& work,
-                            const std::function<void(MessageReader&)>& collect) const;
+  /// As in_turns, with each batch's readable samples and their centres on the device. Returns the counts
+  /// `samples` and `skipped_samples`, and throws InputError if none or too few can be read.
+  std::vector<Metric> visit(
+      io::PictureShape shape, int64_t batch,
+      const std::function<void(std::vector<data::Sample>, const Tensor&, MessageWriter&)>& work,
+      const std::function<void(MessageReader&)>& collect) const;
 
  private:
-  std::vector<data::Sample> load(comm::Range range, io::PictureShape shape) const;
+  struct Batch {
+    std::vector<data::Sample> samples;
+    std::vector<io::Picture> pictures;
+  };
+
+  Batch load(comm::Range range, io::PictureShape shape) const;
 
   const Evaluation& evaluation_;
   data::Captions captions_;

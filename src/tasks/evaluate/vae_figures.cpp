@@ -1,8 +1,9 @@
-#include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "tasks/evaluate/picture_set.hpp"
 #include "tasks/image_tokenizer.hpp"
+#include "tasks/reconstruction_error.hpp"
 #include "tasks/training/code_use.hpp"
 
 namespace dalle::tasks {
@@ -13,25 +14,21 @@ std::vector<Metric> evaluate_vae(const Evaluation& evaluation) {
   const PictureCodec& codec = vae.codec();
   const int64_t elements = codec.shape().elements();
 
-  const auto rebuild = [&](const std::vector<data::Sample>& samples, MessageWriter& message) {
-    std::vector<float> pixels(samples.size() * elements);
-    for (std::size_t index = 0; index < samples.size(); ++index)
-      io::to_floats(samples[index].picture, std::span(pixels).subspan(index * elements, elements));
+  ReconstructionError error;
+  const auto rebuild = [&](std::vector<data::Sample> samples, const Tensor& pixels, MessageWriter& message) {
+    std::vector<io::Picture> originals;
+    originals.reserve(samples.size());
+    for (data::Sample& sample : samples) originals.push_back(std::move(sample.picture));
     const std::vector<int32_t> codes = codec.encode(pixels);
-    const std::vector<float> rebuilt = codec.decode(codes);
-    double squared_error = 0;
-    for (std::size_t index = 0; index < pixels.size(); ++index)
-      squared_error += std::pow(std::clamp(rebuilt[index], 0.0F, 1.0F) - pixels[index], 2);
-    message.put(squared_error);
+    error.add(std::move(originals), codec.decode(codes));
     message.put(codes);
   };
-  double squared_error = 0;
   CodeUse use(vae.shape().num_tokens);
   std::vector<Metric> figures =
-      pictures.visit(codec.shape(), codec.batch_size(), rebuild, [&](MessageReader& message) {
-        squared_error += message.take<double>();
-        use.add(message.take<std::vector<int32_t>>());
-      });
+      pictures.visit(codec.shape(), codec.batch_size(), rebuild,
+                     [&](MessageReader& message) { use.add(message.take<std::vector<int32_t>>()); });
+  double squared_error = error.total();
+  evaluation.context.world.sum({&squared_error, 1});
 
   const auto values = static_cast<double>(std::get<int64_t>(figures.front().value) * elements);
   figures.insert(figures.end(), {{"psnr", -10 * std::log10(squared_error / values)},

@@ -65,11 +65,11 @@ std::vector<int32_t> given_codes(const Context& context, const config::Settings&
   }
   std::vector<int32_t> codes;
   context.world.on_root([&] {
-    std::vector<float> pixels(codec.shape().elements());
+    std::vector<io::Picture> given;
     blaming("generate.image", [&] {
-      io::to_floats(io::fit(io::read_picture(settings.path("generate.image")), codec.shape()), pixels);
+      given.push_back(io::fit(io::read_picture(settings.path("generate.image")), codec.shape()));
     });
-    codes = codec.encode(pixels);
+    codes = codec.encode(given);
     codes.resize(count);
   });
   return comm::concatenate<int32_t>(std::vector{context.world.broadcast(std::string(comm::to_bytes(codes)))});

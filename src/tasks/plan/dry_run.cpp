@@ -7,10 +7,10 @@
 
 #include "kernels/counting_device.hpp"
 #include "kernels/cuda/cuda_device.hpp"
+#include "kernels/flops.hpp"
 #include "kernels/host/host_device.hpp"
 #include "kernels/host/memory.hpp"
 #include "nn/local_units.hpp"
-#include "tasks/plan/flops.hpp"
 
 namespace dalle::tasks {
 namespace {

@@ -14,6 +14,7 @@
 #include "tasks/clip/contrastive_loss.hpp"
 #include "tasks/dalle_config.hpp"
 #include "tasks/image_tokenizer.hpp"
+#include "tasks/picture_feed.hpp"
 #include "tasks/training/run_history.hpp"
 #include "tasks/vae_config.hpp"
 
@@ -81,16 +82,17 @@ PlannedModel planned_dalle(config::Settings& settings, int ranks) {
 PlannedModel planned_vae(const config::Settings& settings) {
   const auto model = std::make_shared<models::DiscreteVae>(vae_config(settings));
   const int64_t values = model->config().values_per_picture();
-  const auto rehearse = [model, values](nn::Pass& pass, int64_t samples, const LossTotals& totals) {
-    model->loss(pass, std::vector<float>(samples * values), 1, totals.term(0, 1), totals.term(1, 1));
+  const auto rehearse = [model](nn::Pass& pass, int64_t samples, const LossTotals& totals) {
+    const models::VaeConfig& config = model->config();
+    model->loss(pass, rehearsal_pixels(pass, samples, config.image_size, config.channels), 1,
+                totals.term(0, 1), totals.term(1, 1));
   };
   return {.owner = model,
           .workload = {&model->parameters(), rehearse},
-          .bytes_per_own_sample = kBatchesHeld * values * size_of(DType::fp32)};
+          .bytes_per_pass_sample = PixelBuffers::kHeldOnHost * values};
 }
 
 PlannedModel planned_clip(const config::Settings& settings, int ranks) {
-  constexpr int64_t kMicroBatchesHeld = 5;
   const auto model = std::make_shared<models::Clip>(clip_config(settings));
   const models::ClipConfig& config = model->config();
   const auto rehearse = [model](nn::Pass& pass, int64_t samples, const LossTotals&) {
@@ -101,7 +103,7 @@ PlannedModel planned_clip(const config::Settings& settings, int ranks) {
                        ContrastiveLoss::bytes(settings.integer("train.batch_size"), ranks, config.dim_latent),
                        true},
           .bytes_per_pass_sample =
-              kMicroBatchesHeld * config.picture_length() * config.patch_width() * size_of(DType::fp32)};
+              PixelBuffers::kHeldOnHost * config.image_size * config.image_size * config.channels};
 }
 
 void adopt_initial_model(config::Settings& settings) {

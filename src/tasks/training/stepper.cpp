@@ -53,16 +53,20 @@ StepResult Stepper::step(int64_t step, bool report, const std::function<void()>&
   const nn::PassOptions training{.training = true,
                                  .noise_key = rng::derive(rng::derive(options_.seed, "noise"), step),
                                  .recompute = options_.recompute};
+  const double flops_before = device.model_flops_done();
   engine_.begin_step();
   objective_.accumulate_gradients(step, {engine_, options_.batch_size, options_.micro_batch_size, training},
                                   {sums.flat_range(0, LossTotals::kCount), result.loss_scale});
   engine_.end_step(sums.flat_range(LossTotals::kCount, 1));
 
   std::vector<double> totals = device.download<double>(sums);
+  totals.push_back(device.model_flops_done() - flops_before);
   {
     const timeline::Span span(timeline::Activity::communication, "sum of the loss");
     world.sum(totals);
   }
+  result.model_flops = totals.back();
+  totals.pop_back();
   if (when_ranks_meet) when_ranks_meet();
   result.loss = objective_.loss(totals, options_.batch_size);
   result.grad_norm = std::sqrt(totals.back()) / result.loss_scale;

@@ -30,6 +30,8 @@ struct StepResult {
   double learning_rate = 0;
   double loss_scale = 1;
   bool skipped = false;
+  /// Over all ranks.
+  double model_flops = 0;
   /// These two only for a step that is reported or skipped.
   int64_t peak_memory_bytes = 0;
   std::vector<Metric> details;

@@ -3,8 +3,8 @@
 
 #include "base/error.hpp"
 #include "data/picture_loader.hpp"
-#include "data/prefetcher.hpp"
 #include "tasks/image_tokenizer.hpp"
+#include "tasks/reconstruction_error.hpp"
 #include "tasks/shared_source.hpp"
 #include "tasks/tasks.hpp"
 #include "tasks/training/code_use.hpp"
@@ -33,9 +33,9 @@ class VaeCourse : public Course {
                                data::Captions::kIgnored)),
         bad_samples_(context, settings, *source_) {
     // A folder of broken files is found before anything is written.
-    context.world.on_root([&] { shown_ = loader_.training_batch(0, kPreviewPictures).pixels; });
+    context.world.on_root([&] { shown_ = loader_.training_batch(0, kPreviewPictures).pictures; });
     if (loader_.validation_samples() > 0 && context.world.is_root()) {
-      shown_ = loader_.validation_batch(0, std::min(kPreviewPictures, loader_.validation_samples())).pixels;
+      shown_ = loader_.validation_batch(0, std::min(kPreviewPictures, loader_.validation_samples())).pictures;
     }
   }
 
@@ -44,29 +44,33 @@ class VaeCourse : public Course {
   std::string data_fingerprint() const override { return source_->fingerprint(); }
 
   void rehearse(nn::Pass& pass, int64_t samples, const LossTotals& totals) const override {
-    vae_.loss(pass, std::vector<float>(samples * config().values_per_picture()), 1, totals.term(0, 1),
-              totals.term(1, 1));
+    vae_.loss(pass, rehearsal_pixels(pass, samples, config().image_size, config().channels), 1,
+              totals.term(0, 1), totals.term(1, 1));
   }
 
   void start_loading(const BatchPlan& plan) override {
-    batches_.emplace(
-        [this, plan](int64_t n) { return loader_.training_batch(plan.position(n), plan.own.count); }, 0,
-        plan.steps);
+    const std::vector<comm::Range> parts =
+        micro_batches(context_.world, plan.batch_size, settings_.integer("train.micro_batch_size"));
+    feed_.emplace(
+        context_.device(), feed_options(loader_, parts, plan.steps), [this, plan, parts](int64_t n) {
+          const comm::Range part = parts[n % std::ssize(parts)];
+          return loader_.training_batch(plan.position(n / std::ssize(parts)) + part.first, part.count);
+        });
   }
 
   void accumulate_gradients(int64_t step, const Passes& passes, const LossTotals& totals) override {
     step_ = step;
-    batch_ = batches_->next();
-    bad_samples_.add(batch_, passes.batch_size);
+    batch_ = {};
     codes_.clear();
     const int64_t values = config().values_per_picture();
-    passes.run([&](nn::Pass& pass, comm::Range part) {
-      codes_.push_back(vae_.loss(pass,
-                                 std::span(batch_.pixels).subspan(part.first * values, part.count * values),
-                                 static_cast<float>(temperature()),
+    passes.run([&](nn::Pass& pass, comm::Range) {
+      const auto [pixels, part] = feed_->next();
+      batch_.add_names(part);
+      codes_.push_back(vae_.loss(pass, pixels, static_cast<float>(temperature()),
                                  totals.term(0, 1 / static_cast<double>(passes.batch_size * values)),
                                  totals.term(1, config().kl_div_loss_weight)));
     });
+    bad_samples_.add(batch_, passes.batch_size);
   }
 
   // As in the reference, the error is a mean and the divergence a sum over the whole batch.
@@ -98,17 +102,22 @@ class VaeCourse : public Course {
     double& pictures = totals[1];
     context_.world.together([&] {
       const comm::Range own = passes.own();
-      for (int64_t done = 0; done < own.count; done += codec.batch_size()) {
+      const int64_t size = codec.batch_size();
+      const int64_t batches = ceil_div(own.count, size);
+      PictureFeed<HeldOut> feed(context_.device(), {codec.shape(), size, batches}, [&](int64_t n) {
         const data::PictureBatch batch =
-            loader_.validation_batch(own.first + done, std::min(codec.batch_size(), own.count - done));
-        const std::vector<int32_t> codes = codec.encode(batch.pixels);
-        const std::vector<float> rebuilt = codec.decode(codes);
-        for (std::size_t index = 0; index < rebuilt.size(); ++index) {
-          squared_error += std::pow(std::clamp(rebuilt[index], 0.0F, 1.0F) - batch.pixels[index], 2);
-        }
-        pictures += static_cast<double>(batch.count);
+            loader_.validation_batch(own.first + n * size, std::min(size, own.count - n * size));
+        return HeldOut{batch.pictures, batch.pictures};
+      });
+      ReconstructionError error;
+      for (int64_t n = 0; n < batches; ++n) {
+        auto [pixels, batch] = feed.next();
+        const std::vector<int32_t> codes = codec.encode(pixels);
+        pictures += static_cast<double>(batch.originals.size());
+        error.add(std::move(batch.originals), codec.decode(codes));
         use.add(codes);
       }
+      squared_error = error.total();
     });
     context_.world.sum(totals);
     use.sum_over_ranks(context_.world);
@@ -123,13 +132,18 @@ class VaeCourse : public Course {
     const PictureCodec codec(context_.device(), vae_, *weights);
     std::vector<io::SheetRow> rows;
     context_.world.on_root([&] {
-      rows = {{"original", codec.to_pictures(shown_)},
+      rows = {{"original", shown_},
               {"from its codes", codec.to_pictures(codec.decode(codec.encode(shown_)))}};
     });
     return rows;
   }
 
  private:
+  struct HeldOut {
+    std::vector<io::Picture> pictures;
+    std::vector<io::Picture> originals;
+  };
+
   const models::VaeConfig& config() const { return vae_.config(); }
 
   double mean_error(std::span<const double> totals, int64_t pictures) const {
@@ -162,12 +176,12 @@ class VaeCourse : public Course {
   std::unique_ptr<data::PictureSource> source_;
   data::PictureLoader loader_;
   BadSampleWatch bad_samples_;
-  std::vector<float> shown_;  // the pictures of the previews, on rank 0
+  std::vector<io::Picture> shown_;  // the pictures of the previews, on rank 0
   int64_t step_ = 0;
-  data::PictureBatch batch_;
+  data::PictureBatch batch_;   // the names of the latest step's samples
   std::vector<Tensor> codes_;  // of the latest step's micro-batches
   bool warned_ = false;
-  std::optional<data::Prefetcher<data::PictureBatch>> batches_;
+  std::optional<PictureFeed<data::PictureBatch>> feed_;
 };
 
 }  // namespace

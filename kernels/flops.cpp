@@ -1,8 +1,8 @@
-#include "tasks/plan/flops.hpp"
+#include "kernels/flops.hpp"
 
 #include <algorithm>
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 double real(int64_t count) { return static_cast<double>(count); }
@@ -45,4 +45,10 @@ double matrix_flops(const Operation& operation) {
   return std::visit([](const auto& each) { return flops_of(each); }, operation);
 }
 
-}  // namespace dalle::tasks
+double model_flops(const Operation& operation) {
+  const auto* attention = std::get_if<ops::AttentionBackward>(&operation);
+  return attention != nullptr ? 4 * pair_flops(attention->shape, attention->pattern)
+                              : matrix_flops(operation);
+}
+
+}  // namespace dalle
