@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "data/bpe_merges.hpp"
 #include "data/caption.hpp"
+#include "data/text/hugging_face/write_tokenizer.hpp"
 #include "data/text/merge_table.hpp"
 
 namespace dalle::data {
@@ -58,6 +59,10 @@ class Tokenizer final : public TextTokenizer {
     for (const Pair pair : merges_)
       text += '\n' + std::to_string(left_of(pair)) + ' ' + std::to_string(right_of(pair));
     return text + "\nend\n";
+  }
+
+  std::map<std::string, std::string> hugging_face_files() const override {
+    return {{text::kTokenizerJson, text::learnt_bpe_json(tokens_, merges_)}};
   }
 
  private:

@@ -38,8 +38,9 @@ class TextTokenizer {
   /// The ids that OpenAI's CLIP puts round a caption, if the vocabulary has them. `encode` adds neither.
   virtual std::optional<Markers> markers() const { return std::nullopt; }
 
-  /// The files, by name, from which Hugging Face's libraries load this tokenizer. None if they cannot.
-  virtual std::map<std::string, std::string> hugging_face_files() const { return {}; }
+  /// The files, by name, from which Hugging Face's libraries get the ids of `encode`: tokenizer.json, and
+  /// any that this kind is usually published in. Throws InputError if they cannot express it.
+  virtual std::map<std::string, std::string> hugging_face_files() const = 0;
 
   /// 16 hexadecimal digits, equal for tokenizers that serialise alike.
   std::string fingerprint() const;

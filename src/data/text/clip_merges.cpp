@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "data/caption.hpp"
+#include "data/text/hugging_face/write_tokenizer.hpp"
 #include "data/text/kinds.hpp"
 #include "data/text/merge_table.hpp"
 #include "data/text/pattern.hpp"
@@ -14,6 +15,8 @@ namespace dalle::data::text {
 namespace {
 
 constexpr std::string_view kWordEnd = "</w>";
+constexpr std::string_view kPiecePattern =
+    R"((?i:<\|(?:start|end)oftext\|>|'(?:[dmst]|ll|re|ve))|\p{L}+|\p{N}|[^\p{L}\p{N}\s\x{345}]+)";
 constexpr std::int32_t kBytes = 256;
 constexpr std::int64_t kMaxMerges = kClipVocabulary - 2 * kBytes - 2;
 
@@ -46,8 +49,7 @@ class ClipTokenizer final : public TextTokenizer {
   }
 
   Ids encode(std::string_view text) const override {
-    static const Pattern piece(
-        R"((?i:<\|(?:start|end)oftext\|>|'(?:[dmst]|ll|re|ve))|\p{L}+|\p{N}|[^\p{L}\p{N}\s\x{345}]+)");
+    static const Pattern piece(kPiecePattern);
     const std::string clean = lower_case(repair_scraped_text(to_utf8(text)), Sigma::kByPosition);
     Ids ids;
     Ids word;
@@ -81,7 +83,9 @@ class ClipTokenizer final : public TextTokenizer {
       json += id == 0 ? "{\"" : ",\"";
       json += replaced(replaced(tokens_[id], "\\", "\\\\"), "\"", "\\\"") + "\":" + std::to_string(id);
     }
-    return {{"vocab.json", json + "}\n"}, {"merges.txt", file_}};
+    return {{kTokenizerJson, clip_merges_json(tokens_, merges_.pairs(), kPiecePattern)},
+            {"vocab.json", json + "}\n"},
+            {"merges.txt", file_}};
   }
 
  private:

@@ -64,6 +64,14 @@ void MergeTable::merge(Ids& word, Ids& ids) const {
   word.clear();
 }
 
+std::vector<bpe::Pair> MergeTable::pairs() const {
+  std::vector<bpe::Pair> all;
+  all.reserve(merges_.size());
+  for (const auto& entry : merges_) all.push_back(entry.first);
+  std::ranges::sort(all, {}, [&](bpe::Pair pair) { return merges_.at(pair).rank; });
+  return all;
+}
+
 std::span<const std::int32_t> ids_to_decode(std::span<const std::int32_t> ids, std::int64_t vocabulary_size) {
   for (const std::int32_t id : ids) {
     if (id < 0 || id >= vocabulary_size) {

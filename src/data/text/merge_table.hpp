@@ -31,6 +31,9 @@ class MergeTable {
   /// to `ids`. Takes n log n time, and uses `word` up.
   void merge(Ids& word, Ids& ids) const;
 
+  /// By rank.
+  std::vector<bpe::Pair> pairs() const;
+
  private:
   struct Merge {
     std::int32_t rank;

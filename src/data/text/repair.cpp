@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <utility>
 
 #include "data/text/pattern.hpp"
 #include "data/text/tables.hpp"
@@ -75,8 +76,7 @@ void append_plain_form(std::string& text, char32_t code) {
 }
 
 std::string without_controls(std::string_view text) {
-  static const Pattern control(R"(\e\[[\p{Nd};]*+[A-Za-z]|)"
-                               R"([\x00-\x08\x0B\x0E-\x1F\x7F\x{206A}-\x{206F}\x{FEFF}\x{FFF9}-\x{FFFC}])");
+  static const Pattern control(kControlPattern);
   return control.replace(text, [](std::string_view) { return std::string(); });
 }
 
@@ -92,6 +92,18 @@ std::string repair_line(std::string line, bool decodes_entities) {
 }
 
 }  // namespace
+
+std::map<char32_t, std::string> plain_forms() {
+  std::map<char32_t, std::string> forms;
+  for (char32_t code = 0; code <= 0xFFFF; ++code) {
+    std::string same;
+    std::string plain;
+    append(same, code);
+    append_plain_form(plain, code);
+    if (plain != same) forms.emplace(code, std::move(plain));
+  }
+  return forms;
+}
 
 std::string repair_scraped_text(std::string_view text) {
   if (std::all_of(text.begin(), text.end(), [](char c) { return c >= ' ' && c <= '~' && c != '&'; }))

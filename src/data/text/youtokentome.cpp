@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "data/caption.hpp"
+#include "data/text/hugging_face/write_tokenizer.hpp"
 #include "data/text/kinds.hpp"
 #include "data/text/merge_table.hpp"
 #include "data/text/pattern.hpp"
@@ -87,6 +88,9 @@ class YouTokenToMe final : public TextTokenizer {
 
   std::int64_t vocabulary_size() const override { return tokens_.size(); }
   std::string serialize() const override { return file_; }
+  std::map<std::string, std::string> hugging_face_files() const override {
+    return {{kTokenizerJson, youtokentome_json(tokens_, merges_.pairs(), special_ids_)}};
+  }
 
  private:
   void define(std::int32_t id, std::string token) {
@@ -137,6 +141,8 @@ class YouTokenToMe final : public TextTokenizer {
     if (begin != -1) define(begin, "<BOS>");
     if (end != -1) define(end, "<EOS>");
     file_ += line_of({unknown_, padding_, begin, end});
+    special_ids_ = {unknown_, padding_, begin, end};
+    std::erase(special_ids_, -1);
   }
 
   std::string file_;
@@ -144,6 +150,7 @@ class YouTokenToMe final : public TextTokenizer {
   std::size_t spelling_bytes_ = 0;
   std::map<char32_t, std::int32_t> characters_;
   MergeTable merges_;
+  Ids special_ids_;
   std::int32_t unknown_ = 0;
   std::int32_t padding_ = 0;
 };
