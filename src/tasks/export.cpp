@@ -1,19 +1,14 @@
 #include "tasks/export.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
 
 #include "base/error.hpp"
-#include "data/text_tokenizer.hpp"
-#include "io/file.hpp"
-#include "io/file_system.hpp"
 #include "io/tensor_files/flat_files.hpp"
 #include "io/tensor_files/torch_file.hpp"
+#include "tasks/clip/clip_config.hpp"
 #include "tasks/find_tokenizer.hpp"
-#include "tasks/format.hpp"
 #include "tasks/formats/clip_files.hpp"
 #include "tasks/formats/dalle_pytorch_export.hpp"
 #include "tasks/formats/export_record.hpp"
@@ -32,56 +27,9 @@ constexpr auto kOfTheRun =
     std::to_array<std::string_view>({"data_", "format_version", "inherited_", "last_step", "loss_scale",
                                      "optimizer_", "plateau_", "ranks", "skipped_", "updates"});
 
-Format format_for(const fs::path& output) {
-  if (output.filename() == io::kCheckpointIndexName)
-    throw InputError(output.string() + ": that name is kept for checkpoints; choose another");
-  if (output.extension() == ".h5") return Format::hdf5;
-  if (output.extension() == ".safetensors") return Format::safetensors;
-  if (output.extension() == ".pt") return Format::torch_zip;
-  throw InputError(output.string() +
-                   ": the name must end in .h5, .safetensors or .pt, which chooses the format");
+bool has_transformers_network(const config::Settings& settings) {
+  return settings.task() == Task::train_clip && names_openai_network(settings);
 }
-
-[[noreturn]] void refuse_existing(const fs::path& path) {
-  throw InputError(path.string() + " exists; choose another name, or add --overwrite");
-}
-
-/// A file that takes its name only once it is whole, and is removed otherwise.
-class PendingFile {
- public:
-  PendingFile(fs::path name, bool overwrite)
-      : name_(std::move(name)),
-        path_(name_.string() + ".partial-" + std::to_string(::getpid())),
-        overwrite_(overwrite) {
-    try {
-      io::create_folder(name_.parent_path());
-      const io::File probe(path_, io::File::Mode::kCreate);
-    } catch (const FileSystemError&) {
-      throw;
-    } catch (const Error& error) {
-      throw InputError(error.what());
-    }
-  }
-  ~PendingFile() { ::unlink(path_.c_str()); }
-  PendingFile(const PendingFile&) = delete;
-  PendingFile& operator=(const PendingFile&) = delete;
-
-  const fs::path& path() const { return path_; }
-
-  void publish() const {
-    io::sync_path(path_);
-    // Unlike a rename, a link fails if the name was taken meanwhile. Some file systems have no links.
-    if (!overwrite_ && ::link(path_.c_str(), name_.c_str()) == 0)
-      return io::sync_path(fs::absolute(name_).parent_path());
-    if (!overwrite_ && io::link_status_of(name_).exists()) refuse_existing(name_);
-    io::rename_durably(path_, name_);
-  }
-
- private:
-  fs::path name_;
-  fs::path path_;
-  bool overwrite_;
-};
 
 ModelRecord record_of(const StoredModel& model) {
   ModelRecord record{model.checkpoint.contents().attributes, model.checkpoint.contents().texts};
@@ -131,38 +79,41 @@ void check_vae_suits(const StoredModel& vae, const StoredModel& dalle) {
 
 class Export {
  public:
-  Export(const fs::path& model, ExportOptions options)
-      : options_(std::move(options)), model_(read_model(model, options_.vae_config)) {
+  Export(const fs::path& model, fs::path output, ExportOptions options)
+      : output_(std::move(output)),
+        format_(export_format(output_)),
+        options_(std::move(options)),
+        model_(read_model(model, options_.vae_config)) {
+    check_is_no_part_of(model_, output_);
+    for (const fs::path& input : {options_.vae_config, options_.tokenizer}) check_is_not(input, output_);
     if (model_.settings.task() == Task::train_dalle) find_vae();
     if (!options_.vae.empty() && !vae_)
       throw InputError("--vae: " + model_.name() + " is not a DALL-E model");
-    model_ = read_checked(std::move(model_));
-    record_.model = record_of(model_);
-    if (vae_) record_.vae = record_of(*vae_);
     if (model_.settings.task() != Task::train_vae) find_tokenizer();
   }
 
-  std::vector<std::string> write(const fs::path& output, Format format) {
-    const std::function<void(const fs::path&)> write_to =
-        format == Format::torch_zip ? torch_writer() : flat_writer(format);
-    std::erase_if(files_beside_, [&](const auto& file) {
-      const fs::path path = output.parent_path() / file.first;
-      if (!io::path_exists(path)) return false;
-      if (io::read_file(path) == file.second) return true;
-      if (!options_.overwrite) refuse_existing(path);
-      return false;
-    });
-    const PendingFile pending(output, options_.overwrite);
-    write_to(pending.path());
-    std::string written =
-        "wrote " + output.string() + " (" + format_bytes(io::status_of(pending.path()).size) + ")";
-    for (const auto& [name, bytes] : files_beside_) {
-      io::replace_file(output.parent_path() / name, bytes);
-      written += ", " + name;
-    }
-    pending.publish();
-    notes_.insert(notes_.begin(), written);
-    return notes_;
+  std::vector<std::string> write() {
+    const StoredModel* vae = vae_ ? &*vae_ : model_.settings.task() == Task::train_vae ? &model_ : nullptr;
+    const ExportPlan plan = plan_export({model_.settings, tokenizer_.get(),
+                                         vae != nullptr ? &vae->checkpoint.contents().attributes : nullptr},
+                                        output_,
+                                        options_.set_aside   ? IfExists::set_aside
+                                        : options_.overwrite ? IfExists::replace
+                                                             : IfExists::refuse);
+
+    const bool is_for_transformers = has_transformers_network(model_.settings) && format_ != Format::hdf5;
+    model_ = read_checked(std::move(model_));
+    if (is_for_transformers) model_ = for_transformers(std::move(model_));
+    record_ = {.model = record_of(model_), .own_names = !is_for_transformers && format_ != Format::torch_zip};
+    if (tokenizer_) record_.model.texts[stored::kTextTokenizer] = tokenizer_->serialize();
+    if (vae_) record_.vae = record_of(*vae_);
+    if (is_for_transformers) record_.files_beside = plan.target.fingerprints();
+
+    std::vector<std::string> lines =
+        plan.target.write(format_ == Format::torch_zip ? torch_writer() : flat_writer());
+    lines.insert(lines.end(), notes_.begin(), notes_.end());
+    lines.insert(lines.end(), plan.notes.begin(), plan.notes.end());
+    return lines;
   }
 
  private:
@@ -177,16 +128,21 @@ class Export {
     }
     if (model_.carries_vae())
       throw InputError("--vae: " + model_.name() + " carries its VAE; leave the flag out");
-    vae_ = read_checked(read_model(options_.vae, options_.vae_config));
+    StoredModel named = read_model(options_.vae, options_.vae_config);
+    check_is_no_part_of(named, output_);
+    vae_ = read_checked(std::move(named));
     check_vae_suits(*vae_, model_);
   }
 
   void find_tokenizer() {
     const bool carried = model_.checkpoint.has_text(stored::kTextTokenizer);
     if (options_.tokenizer.empty()) {
-      if (!carried)
+      if (carried) {
+        tokenizer_ = data::load_tokenizer(model_.checkpoint.text(stored::kTextTokenizer), model_.name());
+      } else {
         notes_.emplace_back(
             "it has no text tokenizer: add one with --tokenizer, or name it in text.tokenizer each time");
+      }
       return;
     }
     if (carried)
@@ -194,14 +150,13 @@ class Export {
     const std::string text = tokenizer_text(options_.tokenizer);
     if (text.empty())
       throw InputError("--tokenizer: " + options_.tokenizer.string() + " holds no text tokenizer");
-    const auto tokenizer = data::load_tokenizer(text, options_.tokenizer.string());
+    tokenizer_ = data::load_tokenizer(text, options_.tokenizer.string());
     if (const int64_t room = model_.settings.integer("model.num_text_tokens");
-        tokenizer->vocabulary_size() > room) {
+        tokenizer_->vocabulary_size() > room) {
       throw InputError("--tokenizer: " + options_.tokenizer.string() + " has " +
-                       std::to_string(tokenizer->vocabulary_size()) + " ids, but " + model_.name() +
+                       std::to_string(tokenizer_->vocabulary_size()) + " ids, but " + model_.name() +
                        " has room for " + std::to_string(room));
     }
-    record_.model.texts[stored::kTextTokenizer] = tokenizer->serialize();
   }
 
   PythonValue torch_dictionary() {
@@ -220,7 +175,6 @@ class Export {
   }
 
   std::function<void(const fs::path&)> torch_writer() {
-    record_.own_names = false;
     PythonValue::Entries own{{exported::kRecord, record_.to_json()}};
     if (vae_)
       own.emplace_back(exported::kVae, PythonValue::state_dict(vae_->checkpoint.tensors(stored::kWeights)));
@@ -231,54 +185,60 @@ class Export {
     };
   }
 
-  io::TensorMap flat_tensors(Format format) {
-    if (model_.settings.task() == Task::train_clip && format == Format::safetensors) {
-      if (std::optional<PublishedLayout> layout = clip_for_safetensors(model_)) {
-        record_.own_names = false;
-        files_beside_ = std::move(layout->files_beside);
-        return std::move(layout->tensors);
-      }
-    }
-    const TensorPrefixes prefixes = prefixes_in(format);
+  std::function<void(const fs::path&)> flat_writer() const {
+    const TensorPrefixes prefixes = prefixes_in(format_);
     io::TensorMap tensors = io::with_prefix(model_.checkpoint.tensors(stored::kWeights), prefixes.model);
     if (vae_) tensors.merge(io::with_prefix(vae_->checkpoint.tensors(stored::kWeights), prefixes.vae));
-    return tensors;
-  }
-
-  std::function<void(const fs::path&)> flat_writer(Format format) {
-    return [this, format, tensors = flat_tensors(format)](const fs::path& path) {
+    return [this, tensors = std::move(tensors)](const fs::path& path) {
       const std::string record = record_.to_json();
       // Hugging Face's loaders ask for "format".
       const io::Metadata metadata{{"format", "pt"},
                                   {exported::kKey, record},
                                   {exported::kChecksum, export_checksum(record, tensors)}};
-      if (format == Format::safetensors) return io::write_safetensors(path, tensors, metadata);
+      if (format_ == Format::safetensors) return io::write_safetensors(path, tensors, metadata);
       io::Attributes attributes = record_.model.attributes;
       attributes["format_version"] = exported::kFormatVersion;
       io::write_hdf5_tensors(path, tensors, metadata, attributes, record_.model.texts);
     };
   }
 
+  fs::path output_;
+  Format format_;
   ExportOptions options_;
   StoredModel model_;
   std::optional<StoredModel> vae_;
+  std::unique_ptr<data::TextTokenizer> tokenizer_;
   ExportRecord record_;
-  std::map<std::string, std::string> files_beside_;
   std::vector<std::string> notes_;
 };
 
 }  // namespace
 
-void check_export_name(const fs::path& output) {
-  format_for(output);
-  if (io::is_folder(output)) throw InputError(output.string() + " is a folder; name a file");
+ExportPlan plan_export(const ModelOutline& model, const fs::path& output, IfExists if_exists) {
+  const Format format = export_format(output);
+  const bool is_clip = model.settings.task() == Task::train_clip;
+  ExportTarget::Files files;
+  std::vector<std::string> notes;
+  io::naming_file(output, [&] {
+    if (format == Format::torch_zip && !is_clip) check_fits_dalle_pytorch(model.settings, model.vae);
+    if (format != Format::safetensors || !is_clip) return;
+    if (!has_transformers_network(model.settings)) {
+      notes.push_back(
+          "transformers cannot use " + output.string() +
+          R"(: it has only OpenAI's network, such as model.arch = "openai", and this is DALLE-pytorch's)");
+      return;
+    }
+    files = files_for_transformers(model.settings, model.tokenizer);
+    if (output.filename() != kTransformersWeights)
+      notes.push_back("transformers finds " + output.string() + " only under the name " +
+                      kTransformersWeights);
+  });
+  return {ExportTarget(output, std::move(files), if_exists), std::move(notes)};
 }
 
 std::vector<std::string> export_model(const fs::path& model, const fs::path& output,
                                       const ExportOptions& options) {
-  check_export_name(output);
-  if (!options.overwrite && io::link_status_of(output).exists()) refuse_existing(output);
-  return Export(model, options).write(output, format_for(output));
+  return Export(model, output, options).write();
 }
 
 }  // namespace dalle::tasks

@@ -4,6 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "data/text_tokenizer.hpp"
+#include "tasks/export_target.hpp"
+
 namespace dalle::tasks {
 
 struct ExportOptions {
@@ -13,10 +16,25 @@ struct ExportOptions {
   std::filesystem::path tokenizer;  ///< A text tokenizer's file, for a model that carries none.
   /// In a .pt, the names of axial-positional-embedding from 0.3 on.
   bool dotted_axial_names = false;
+  /// In place of `overwrite`: another file of that name is kept under a new one.
+  bool set_aside = false;
 };
 
-/// Throws InputError if no model can be exported under this name.
-void check_export_name(const std::filesystem::path& output);
+/// All of a model but its weights, and so all that is known of it before it is trained.
+struct ModelOutline {
+  const config::Settings& settings;
+  const data::TextTokenizer* tokenizer = nullptr;
+  const io::Attributes* vae = nullptr;  ///< Of the VAE that it carries or is.
+};
+
+struct ExportPlan {
+  ExportTarget target;
+  /// For the user: what other programs cannot do with the file.
+  std::vector<std::string> notes;
+};
+
+/// Throws InputError if the format cannot hold the model, or a file is in the way. Changes nothing.
+ExportPlan plan_export(const ModelOutline& model, const std::filesystem::path& output, IfExists if_exists);
 
 /// Writes any model as one fp32 file, in the format that the suffix of `output` names: .h5, .safetensors or
 /// .pt. It holds a few megabytes of values at a time, needs no MPI, and leaves the whole file or none.

@@ -24,22 +24,25 @@ constexpr int64_t kLargestFile = int64_t{64} << 20;
 /// PIL's numbers.
 constexpr int kBilinear = 2;
 constexpr int kBicubic = 3;
-/// Older files give this for the end id, and mean the vocabulary's last.
-constexpr int64_t kUnsetEndId = 2;
 
 std::optional<std::string> read_if_there(const fs::path& file) {
   if (!io::is_file(file)) return std::nullopt;
   return io::read_small_file(file, kLargestFile);
 }
 
+template <class Use>
+void with_json(const std::string& name, const std::string& text, const Use& use) {
+  try {
+    use(Json::parse(text));
+  } catch (const Json::exception& error) {
+    throw InputError(name + ": " + config::excerpt(error.what()));
+  }
+}
+
 /// Calls `use` with the file's content, if there is such a file.
 template <class Use>
 void with_json(const fs::path& file, const Use& use) {
-  try {
-    if (const auto text = read_if_there(file)) use(Json::parse(*text));
-  } catch (const Json::exception& error) {
-    throw InputError(file.string() + ": " + config::excerpt(error.what()));
-  }
+  if (const auto text = read_if_there(file)) with_json(file.string(), *text, use);
 }
 
 int64_t integer_in(const SettingValues& values, const std::string& key) {
@@ -178,6 +181,10 @@ void read_hugging_face_description(const fs::path& folder, SettingValues& values
   with_json(folder / kProcessor, [&](const Json& json) {
     if (json.contains("image_processor")) read_preprocessor(json["image_processor"], values);
   });
+}
+
+void read_hugging_face_config(const std::string& text, SettingValues& values) {
+  with_json(kConfig, text, [&](const Json& json) { read_config(json, values); });
 }
 
 void read_open_clip_description(const fs::path& folder, SettingValues& values) {

@@ -12,11 +12,15 @@
 /// open_clip_config.json, and the tokenizer's.
 namespace dalle::tasks {
 
+/// transformers takes this end id for none, and then reads a caption at its highest id.
+constexpr std::int64_t kUnsetEndId = 2;
+
 /// Whether the folder has a config.json that describes a CLIP, or an open_clip_config.json.
 bool describes_clip(const std::filesystem::path& folder);
 
 /// These add what the tensors' shapes do not tell, as far as the folder's files do.
 void read_hugging_face_description(const std::filesystem::path& folder, SettingValues& values);
+void read_hugging_face_config(const std::string& text, SettingValues& values);
 void read_open_clip_description(const std::filesystem::path& folder, SettingValues& values);
 
 /// The folder's tokenizer, serialised. Nothing if it has none, or one that cannot be that of a model with

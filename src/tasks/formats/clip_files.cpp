@@ -4,18 +4,19 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "data/text_tokenizer.hpp"
+#include "data/text/hugging_face/write_tokenizer.hpp"
 #include "io/file_system.hpp"
 #include "models/clip/clip.hpp"
 #include "tasks/clip/clip_config.hpp"
 #include "tasks/formats/clip_tensors.hpp"
-#include "tasks/formats/export_record.hpp"
 #include "tasks/formats/model_formats.hpp"
 
 namespace dalle::tasks {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr const char* kTokenEmbedding = "text_model.embeddings.token_embedding.weight";
 
 /// The arguments of DALLE-pytorch's constructor, and their keys.
 constexpr std::array<std::pair<const char*, const char*>, 12> kHyperparameters{
@@ -64,10 +65,16 @@ Import dalle_pytorch_import(io::TensorMap tensors, const io::PythonValue& root) 
   return {"DALLE-pytorch CLIP", std::move(tensors), std::move(values)};
 }
 
-Import hugging_face_import(io::TensorMap tensors, const std::optional<fs::path>& folder) {
+Import hugging_face_import(io::TensorMap tensors, const io::PythonValue& root,
+                           const std::optional<fs::path>& folder) {
   SettingValues values = openai_sizes(tensors);
   values["model.hidden_act"] = std::string("quick_gelu");
-  if (folder) read_hugging_face_description(*folder, values);
+  const io::PythonValue* config = root.find("config");
+  if (config != nullptr && config->kind() == io::PythonValue::Kind::text) {
+    read_hugging_face_config(config->text(), values);
+  } else if (folder) {
+    read_hugging_face_description(*folder, values);
+  }
   return {"Hugging Face CLIPModel", std::move(tensors), std::move(values)};
 }
 
@@ -110,8 +117,8 @@ std::optional<io::ModelView> import_file(const io::TensorFile& file) {
 
   if (tensors.contains("to_text_latent.weight"))
     return view_of(dalle_pytorch_import(std::move(tensors), file.root), folder);
-  if (tensors.contains("text_model.embeddings.token_embedding.weight"))
-    return view_of(hugging_face_import(std::move(tensors), folder), folder);
+  if (tensors.contains(kTokenEmbedding))
+    return view_of(hugging_face_import(std::move(tensors), file.root, folder), folder);
   if (!tensors.contains("token_embedding.weight") || !tensors.contains("logit_scale")) return std::nullopt;
   if (!tensors.contains("visual.class_embedding"))
     throw InputError(
@@ -130,11 +137,22 @@ std::optional<io::ModelView> import_folder(const fs::path& folder) {
       "files are not supported");
 }
 
-config::Settings full_settings(const StoredModel& clip) {
-  config::Settings settings = clip.settings;
+config::Settings full_settings(config::Settings settings) {
   assume_open_clip_activation(settings);
   fill_in_clip_settings(settings);
   return settings;
+}
+
+/// With one more id to end captions, if transformers would misread the model's own.
+std::optional<config::Settings> with_new_end_id(const config::Settings& settings) {
+  const models::ClipConfig clip = clip_config(settings);
+  if (clip.end_token != kUnsetEndId) return std::nullopt;
+  SettingValues values;
+  for (const std::string_view key : settings.keys()) values.emplace(key, settings.value(key));
+  values["model.bos_token_id"] = int64_t{clip.start_token};
+  values["model.eos_token_id"] = clip.num_text_tokens;
+  values["model.num_text_tokens"] = clip.num_text_tokens + 1;
+  return recorded_settings(model_attributes(config::Task::train_clip, values), "the CLIP");
 }
 
 }  // namespace
@@ -144,7 +162,7 @@ std::optional<io::ModelView> import_clip(const ModelSource& source) {
 }
 
 io::PythonValue clip_for_torch(const StoredModel& clip) {
-  const config::Settings settings = full_settings(clip);
+  const config::Settings settings = full_settings(clip.settings);
   const auto weights = io::PythonValue::state_dict(clip.checkpoint.tensors(stored::kWeights));
   if (names_openai_network(settings))
     return io::PythonValue::dict(
@@ -155,14 +173,34 @@ io::PythonValue clip_for_torch(const StoredModel& clip) {
       {{"hparams", io::PythonValue::dict(std::move(hparams))}, {"weights", weights}});
 }
 
-std::optional<PublishedLayout> clip_for_safetensors(const StoredModel& clip) {
-  if (!names_openai_network(clip.settings)) return std::nullopt;
-  PublishedLayout layout{clip.checkpoint.tensors(stored::kWeights),
-                         hugging_face_description(full_settings(clip))};
-  if (clip.checkpoint.has_text(stored::kTextTokenizer))
-    layout.files_beside.merge(data::load_tokenizer(clip.checkpoint.text(stored::kTextTokenizer), clip.name())
-                                  ->hugging_face_files());
-  return layout;
+StoredModel for_transformers(StoredModel clip) {
+  std::optional<config::Settings> settings = with_new_end_id(full_settings(clip.settings));
+  if (!settings) return clip;
+  io::ModelView view = *clip.checkpoint.view();
+  io::TensorView& rows = view.tensors.at(std::string(stored::kWeights) + kTokenEmbedding);
+  rows = io::TensorView::stacked({rows, rows.rows(kUnsetEndId, 1)});
+  view.attributes[stored::kConfig] = settings->to_toml();
+  return {io::CheckpointReader(std::move(view)), std::move(*settings)};
+}
+
+std::map<std::string, std::string> files_for_transformers(const config::Settings& settings,
+                                                          const data::TextTokenizer* tokenizer) {
+  const config::Settings full = full_settings(settings);
+  const config::Settings published = with_new_end_id(full).value_or(full);
+  std::map<std::string, std::string> files = hugging_face_description(published);
+  const models::ClipConfig clip = clip_config(published);
+  if (tokenizer != nullptr)
+    files.merge(
+        data::text::transformers_files(*tokenizer, {clip.start_token, clip.end_token}, clip.text_length));
+  return files;
+}
+
+std::map<std::string, std::string> unlisted_files_beside(const ModelRecord& clip) {
+  auto files =
+      hugging_face_description(full_settings(recorded_settings(clip.attributes, "the earlier export")));
+  if (const auto text = clip.texts.find(stored::kTextTokenizer); text != clip.texts.end())
+    files.merge(data::load_tokenizer(text->second)->hugging_face_files());
+  return files;
 }
 
 }  // namespace dalle::tasks

@@ -1,7 +1,11 @@
 #pragma once
 
+#include <map>
 #include <optional>
+#include <string>
 
+#include "data/text_tokenizer.hpp"
+#include "tasks/formats/export_record.hpp"
 #include "tasks/formats/importing.hpp"
 #include "tasks/stored_model.hpp"
 
@@ -13,13 +17,17 @@ std::optional<io::ModelView> import_clip(const ModelSource& source);
 /// The dictionary that an exported .pt holds. The exporter adds the key "dalle_hpc".
 io::PythonValue clip_for_torch(const StoredModel& clip);
 
-/// A model as another program lays it out.
-struct PublishedLayout {
-  io::TensorMap tensors;
-  std::map<std::string, std::string> files_beside;  ///< By name, such as "config.json".
-};
+/// The only weights that transformers reads in a folder.
+constexpr const char* kTransformersWeights = "model.safetensors";
 
-/// What an exported .safetensors holds. Nothing to keep our own names.
-std::optional<PublishedLayout> clip_for_safetensors(const StoredModel& clip);
+/// A CLIP of OpenAI's network, read into a view, as transformers computes the same embeddings from it.
+StoredModel for_transformers(StoredModel clip);
+
+/// The files, by name, that transformers needs beside those weights. `tokenizer` may be null.
+std::map<std::string, std::string> files_for_transformers(const config::Settings& settings,
+                                                          const data::TextTokenizer* tokenizer);
+
+/// Those that lie beside an export whose record does not list them.
+std::map<std::string, std::string> unlisted_files_beside(const ModelRecord& clip);
 
 }  // namespace dalle::tasks

@@ -7,21 +7,15 @@
 #include "tasks/dalle_config.hpp"
 #include "tasks/formats/hparams.hpp"
 #include "tasks/formats/pretrained_vae_files.hpp"
+#include "tasks/pretrained_vaes.hpp"
 
 namespace dalle::tasks {
 namespace {
 
 using io::PythonValue;
 
-[[noreturn]] void refuse(const StoredModel& model, const std::string& reason) {
-  throw InputError(model.name() + ": " + reason + "; export to .h5 or .safetensors");
-}
-
-PythonValue discrete_vae_hparams(const StoredModel& vae) {
-  const int64_t size = vae.settings.integer("data.image_size");
-  if (!std::has_single_bit(static_cast<uint64_t>(size)))
-    refuse(vae, "DALLE-pytorch needs an image size that is a power of 2, not " + std::to_string(size));
-  return write_hparams(vae.settings);
+[[noreturn]] void refuse(const std::string& reason) {
+  throw InputError(reason + "; export to .h5 or .safetensors");
 }
 
 io::TensorMap state_dict_of(const StoredModel& dalle, bool dotted_axial_names) {
@@ -39,19 +33,29 @@ io::TensorMap state_dict_of(const StoredModel& dalle, bool dotted_axial_names) {
 
 }  // namespace
 
+void check_fits_dalle_pytorch(const config::Settings& settings, const io::Attributes* vae) {
+  const bool is_pretrained = vae != nullptr && vae->contains(stored::kArchitecture);
+  if (const auto key = key_beyond_hparams(settings)) refuse("DALLE-pytorch has nothing like " + *key);
+  if (settings.task() == config::Task::train_vae) {
+    if (is_pretrained) refuse("DALLE-pytorch's vae.pt holds only its own kind of VAE");
+    if (const int64_t size = settings.integer("data.image_size");
+        !std::has_single_bit(static_cast<uint64_t>(size)))
+      refuse("DALLE-pytorch needs a VAE whose data.image_size is a power of 2, not " + std::to_string(size));
+    return;
+  }
+  if (settings.has("model.image_rows") && settings.has("model.image_columns") &&
+      settings.integer("model.image_rows") != settings.integer("model.image_columns"))
+    refuse("DALLE-pytorch needs a square grid of image tokens");
+  if (vae != nullptr && !is_pretrained) check_fits_dalle_pytorch(recorded_settings(*vae, "the VAE"), nullptr);
+}
+
 PythonValue vae_for_torch(const StoredModel& vae) {
-  if (wrap_pretrained_vae(vae)) refuse(vae, "DALLE-pytorch's vae.pt holds only its own kind of VAE");
-  return PythonValue::dict({{"hparams", discrete_vae_hparams(vae)},
+  return PythonValue::dict({{"hparams", write_hparams(vae.settings)},
                             {"weights", PythonValue::state_dict(vae.checkpoint.tensors(stored::kWeights))}});
 }
 
 PythonValue dalle_for_torch(const StoredModel& dalle, const std::optional<StoredModel>& vae,
                             bool dotted_axial_names) {
-  const config::Settings& settings = dalle.settings;
-  if (settings.flag("model.qk_norm")) refuse(dalle, "DALLE-pytorch has nothing like model.qk_norm");
-  if (settings.integer("model.image_rows") != settings.integer("model.image_columns"))
-    refuse(dalle, "DALLE-pytorch needs a square grid of image tokens");
-
   io::TensorMap weights = state_dict_of(dalle, dotted_axial_names);
   PythonValue vae_params;
   PythonValue vae_class;
@@ -59,12 +63,12 @@ PythonValue dalle_for_torch(const StoredModel& dalle, const std::optional<Stored
     std::optional<WrappedVae> wrapped = wrap_pretrained_vae(*vae);
     if (!wrapped) {
       wrapped = WrappedVae{"DiscreteVAE", vae->checkpoint.tensors(stored::kWeights)};
-      vae_params = discrete_vae_hparams(*vae);
+      vae_params = write_hparams(vae->settings);
     }
     vae_class = wrapped->class_name;
     weights.merge(io::with_prefix(wrapped->tensors, "vae."));
   }
-  return PythonValue::dict({{"hparams", write_hparams(settings)},
+  return PythonValue::dict({{"hparams", write_hparams(dalle.settings)},
                             {"vae_params", vae_params},
                             {"epoch", 0},
                             {"version", "1.6.6"},

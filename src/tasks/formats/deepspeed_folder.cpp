@@ -15,6 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 using io::PythonValue;
 
+constexpr const char* kFormat = "DALLE-pytorch model from DeepSpeed";
 constexpr const char* kAuxiliary = "auxiliary.pt";
 constexpr const char* kWholeStates = "mp_rank_00_model_states.pt";
 constexpr const char* kStage3States = "zero_pp_rank_0_mp_rank_00_model_states.pt";
@@ -106,6 +107,15 @@ fs::path or_deepspeed_folder(const fs::path& path) {
                                                                                                  : path;
 }
 
+std::optional<fs::path> deepspeed_folder_of(const io::ModelView& model) {
+  if (model.format != kFormat) return std::nullopt;
+  const fs::path inner = io::is_folder(model.path) ? model.path : model.path.parent_path() / ".";
+  for (const fs::path& top : {inner, inner / ".."}) {
+    if (io::is_file(top / kAuxiliary)) return top;
+  }
+  return std::nullopt;
+}
+
 std::optional<io::ModelView> import_deepspeed_folder(const ModelSource& source) {
   const std::optional<DeepspeedFiles> files = find_files(source);
   if (!files) return std::nullopt;
@@ -137,7 +147,7 @@ std::optional<io::ModelView> import_deepspeed_folder(const ModelSource& source) 
   }
 
   io::ModelView view = import_dalle(parts, source);
-  view.format = "DALLE-pytorch model from DeepSpeed";
+  view.format = kFormat;
   if (!files->converted.empty() && !files->states.empty() && is_older(files->converted[0], files->states)) {
     add_warning(view, "its weights come from " + files->converted[0].lexically_normal().string() +
                           ", which is older than " + files->states.lexically_normal().string());

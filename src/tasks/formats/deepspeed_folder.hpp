@@ -11,6 +11,9 @@ namespace dalle::tasks {
 /// `path` itself, unless it is a missing NAME.pt beside a NAME-ds-cp: ZeRO's later stages write only that.
 std::filesystem::path or_deepspeed_folder(const std::filesystem::path& path);
 
+/// The folder with the auxiliary.pt of a model that was read from one.
+std::optional<std::filesystem::path> deepspeed_folder_of(const io::ModelView& model);
+
 /// The source is the folder, one step's folder, auxiliary.pt, or a file of weights within.
 std::optional<io::ModelView> import_deepspeed_folder(const ModelSource& source);
 

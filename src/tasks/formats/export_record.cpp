@@ -50,6 +50,7 @@ std::string ExportRecord::to_json() const {
   Json json{
       {"format_version", exported::kFormatVersion}, {"own_names", own_names}, {"model", json_of(model)}};
   if (vae) json["vae"] = json_of(*vae);
+  if (files_beside) json["files_beside"] = *files_beside;
   return json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
@@ -71,6 +72,7 @@ std::optional<ExportRecord> ExportRecord::in(const io::TensorFile& file) {
     }
     ExportRecord record{.model = record_of(json.at("model")), .own_names = json.at("own_names").get<bool>()};
     if (json.contains("vae")) record.vae = record_of(json.at("vae"));
+    if (json.contains("files_beside")) json.at("files_beside").get_to(record.files_beside.emplace());
     return record;
   } catch (const Json::exception&) {
     throw InputError("it is damaged: its record of the model is malformed");

@@ -27,6 +27,8 @@ struct ExportRecord {
   std::optional<ModelRecord> vae;
   /// False where the tensors have another program's names, and so need its importer.
   bool own_names = true;
+  /// The fingerprints of the files that the export wrote beside itself, by name. 0.1.0 listed none.
+  std::optional<std::map<std::string, std::string>> files_beside;
 
   std::string to_json() const;
   /// Nothing for a file that export did not write. Throws InputError.

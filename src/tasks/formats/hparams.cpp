@@ -38,6 +38,11 @@ constexpr auto kVaeHparams = std::to_array<Hparam>({
 /// These do not change what a model computes.
 constexpr auto kWithoutEffect =
     std::to_array<std::string_view>({"vae", "sparse_attn", "optimize_for_inference"});
+/// Keys that need no argument of their own: the VAE or `normalization` tells them, or only training reads
+/// them.
+constexpr auto kImpliedKeys = std::to_array<std::string_view>(
+    {"model.num_image_tokens", "model.image_rows", "model.image_columns", "model.normalization_mean",
+     "model.normalization_std", "model.null_cond_prob"});
 constexpr const char* kNormalization = "normalization";
 constexpr std::size_t kLongestList = 4096;
 
@@ -130,6 +135,16 @@ ImportedHparams read_hparams(config::Task task, const PythonValue& hparams) {
     }
   }
   return imported;
+}
+
+std::optional<std::string> key_beyond_hparams(const config::Settings& settings) {
+  for (const std::string_view key : settings.keys()) {
+    const bool is_allowed = config::section_of(key) != "model" || std::ranges::count(kImpliedKeys, key) > 0 ||
+                            std::ranges::count(hparams_of(settings.task()), key, &Hparam::key) > 0;
+    if (!is_allowed && config::find_setting(key)->default_for(settings.task()) != settings.value(key))
+      return std::string(key);
+  }
+  return std::nullopt;
 }
 
 PythonValue write_hparams(const config::Settings& settings) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,9 @@ struct ImportedHparams {
 
 /// `task` is train_dalle or train_vae. Throws InputError that names an argument of the wrong type.
 ImportedHparams read_hparams(config::Task task, const io::PythonValue& hparams);
+
+/// A key of [model] that is not at its default, and that no argument can express.
+std::optional<std::string> key_beyond_hparams(const config::Settings& settings);
 
 /// The arguments that rebuild the model of `settings`.
 io::PythonValue write_hparams(const config::Settings& settings);

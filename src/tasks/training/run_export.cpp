@@ -1,0 +1,63 @@
+#include "tasks/training/run_export.hpp"
+
+#include <algorithm>
+#include <string>
+#include <vector>
+
+#include "base/error.hpp"
+#include "data/path_pattern.hpp"
+#include "io/file_system.hpp"
+#include "io/run_folder.hpp"
+#include "tasks/blame.hpp"
+#include "tasks/export.hpp"
+#include "tasks/image_tokenizer.hpp"
+
+namespace dalle::tasks {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kExport = "train.export";
+
+/// The next job of the run needs these again. It does not need train.init_from, which DALLE-pytorch's
+/// scripts also write over.
+void check_spares_the_run(const config::Settings& settings, const fs::path& file) {
+  const fs::path checkpoints = io::real_path(io::RunFolder(settings.path("output")).checkpoints_folder());
+  const fs::path real = io::real_path(file);
+  if (std::ranges::mismatch(checkpoints, real).in1 == checkpoints.end())
+    throw InputError(file.string() +
+                     " lies among the run's checkpoints, which are pruned; choose another folder");
+  const fs::path parent = settings.has("train.init_from") ? settings.path("train.init_from") : fs::path();
+  for (const char* key : {"vae.path", "text.tokenizer"}) {
+    if (settings.has(key) && settings.path(key) != parent) check_is_not(settings.path(key), file);
+  }
+  if (!settings.has("data.tokens") || !io::path_exists(file)) return;
+  for (const std::string& pattern : settings.texts("data.tokens")) {
+    for (const fs::path& tokens : data::existing_matches(pattern)) check_is_not(tokens, file);
+  }
+}
+
+}  // namespace
+
+void check_run_export(const Context& context, const config::Settings& settings, const Course* course) {
+  if (!settings.has(kExport)) return;
+  ModelOutline model{settings};
+  if (course != nullptr) model.tokenizer = course->tokenizer();
+  context.world.on_root([&] {
+    blaming(kExport, [&] {
+      check_spares_the_run(settings, settings.path(kExport));
+      for (const std::string& note : plan_export(model, settings.path(kExport), IfExists::set_aside).notes)
+        context.console.notice(note);
+    });
+  });
+}
+
+void export_run(const Context& context, const config::Settings& settings, const fs::path& checkpoint) {
+  if (!settings.has(kExport)) return;
+  context.world.on_root([&] {
+    for (const std::string& line : export_model(checkpoint, settings.path(kExport), {.set_aside = true}))
+      context.console.info(line);
+  });
+}
+
+}  // namespace dalle::tasks

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+
+#include "tasks/training/objective.hpp"
+
+/// train.export. These do nothing without that key, and are collective.
+namespace dalle::tasks {
+
+/// Refuses now what the end of the run would. Without a course, as far as the settings tell.
+void check_run_export(const Context& context, const config::Settings& settings, const Course* course);
+
+void export_run(const Context& context, const config::Settings& settings,
+                const std::filesystem::path& checkpoint);
+
+}  // namespace dalle::tasks
