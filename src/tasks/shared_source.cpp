@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "tasks/data_encoding.hpp"
+
 namespace dalle::tasks {
 namespace {
 
@@ -22,6 +24,7 @@ data::SourceOptions source_options(const Context& context, const config::Setting
                               .image_column = text("data.image_column"),
                               .caption_column = text("data.caption_column"),
                               .image_root = text("data.image_root"),
+                              .encoding = data_encoding(settings),
                               .threads = context.backend.threads};
   if (settings.has("data.wds")) {
     options.picture_member = settings.texts("data.wds").at(0);
