@@ -28,17 +28,20 @@ def grey_png(first):
     return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
 
 
-def run(folder, task, settings):
+def write_pictures(folder, captions):
+    (folder / "pictures").mkdir()
+    for number, caption in enumerate(captions):
+        (folder / f"pictures/{number}.png").write_bytes(grey_png(200 * number // (len(captions) - 1)))
+        (folder / f"pictures/{number}.txt").write_text(caption)
+
+
+def run(folder, command, settings):
     overrides = [word for setting in ["device=cpu", *settings] for word in ("--set", setting)]
-    subprocess.run([Path(sys.argv[1]).resolve(), task, *overrides], cwd=folder, check=True)
+    subprocess.run([Path(sys.argv[1]).resolve(), command, *overrides], cwd=folder, check=True)
 
 
-with tempfile.TemporaryDirectory() as name:
-    work, kept = Path(name), Path(sys.argv[2])
-    (work / "pictures").mkdir()
-    for number, caption in enumerate(["black", "dark grey", "grey", "light grey", "white"]):
-        (work / f"pictures/{number}.png").write_bytes(grey_png(50 * number))
-        (work / f"pictures/{number}.txt").write_text(caption)
+def record(work, kept):
+    write_pictures(work, ["black", "dark grey", "grey", "light grey", "white"])
     run(work, "train_vae", ["output=vae", "data.source=pictures", *VAE])
     run(work, "encode", ["output=tokens.h5", "data.source=pictures", "vae.path=vae", "text.max_length=4"])
     run(work, "train_dalle", ["output=run", "data.tokens=tokens.h5", *DALLE])
@@ -46,3 +49,8 @@ with tempfile.TemporaryDirectory() as name:
     for file in ("tokens.h5", "run/input.toml"):
         shutil.copy(work / file, kept / file)
     print([json.loads(line)["loss"] for line in (work / "run/metrics.jsonl").read_text().splitlines()[2:]])
+
+
+if __name__ == "__main__":
+    with tempfile.TemporaryDirectory() as name:
+        record(Path(name), Path(sys.argv[2]))

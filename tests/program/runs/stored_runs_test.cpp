@@ -1,0 +1,58 @@
+#include <filesystem>
+#include <string>
+
+#include "program/program.hpp"
+
+namespace dalle::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct StoredRun {
+  std::string name;
+  /// Another processor adds in another order, which in fp16 flips roundings.
+  double tolerance;
+};
+
+/// What release 0.1.0 wrote, in the scratch folder and untouched in "expected".
+class StoredRuns : public Program, public testing::WithParamInterface<StoredRun> {
+ protected:
+  StoredRuns() {
+    for (const fs::path& copy : {folder_.path(), folder_ / "expected"})
+      fs::copy(fs::path(STORED_FORMATS) / "runs_v1", copy, fs::copy_options::recursive);
+  }
+};
+
+TEST_P(StoredRuns, ContinueToTheSameLosses) {
+  const auto& [name, tolerance] = GetParam();
+  EXPECT_EQ(run(0, {"inspect", name, "--verify"}).code, 0);
+  EXPECT_TRUE(mentions(succeed(3, name + "/input.toml"), {"continuing after step 2"}));
+  expect_same_course(name, "expected/" + name, tolerance);
+}
+
+TEST_P(StoredRuns, HaveExportsThatTrainToTheSameLosses) {
+  const auto& [name, tolerance] = GetParam();
+  succeed(0, name + "_tuned/input.toml", {"output=again", "data.source=pictures"});
+  expect_same_course("again", name + "_tuned", tolerance);
+}
+
+INSTANTIATE_TEST_SUITE_P(OfFormatOne, StoredRuns,
+                         testing::Values(StoredRun{"vae", 2e-5}, StoredRun{"clip", 2e-4},
+                                         StoredRun{"fp16", 2e-3}),
+                         [](const auto& each) { return each.param.name; });
+
+class StoredDalle : public StoredRuns {};
+
+TEST_F(StoredDalle, ContinuesWithTheCommandThatEncodedItsPictures) {
+  EXPECT_TRUE(mentions(succeed(0, "fp16/input.toml", {"data.source=pictures"}), {"continuing after step 2"}));
+  EXPECT_EQ(file_bytes(folder_ / "fp16/tokens.h5"), file_bytes(folder_ / "expected/fp16/tokens.h5"));
+  expect_same_course("fp16", "expected/fp16", 2e-3);
+}
+
+TEST_F(StoredDalle, HasATokenFileThatTrainsANewRunToTheSameLosses) {
+  succeed(0, "fp16/input.toml", {"output=again", "vae.path=fp16"});
+  expect_same_course("again", "expected/fp16", 2e-3);
+}
+
+}  // namespace
+}  // namespace dalle::test
