@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <charconv>
+#include <regex>
 #include <string>
 #include <string_view>
 
 #include "base/error.hpp"
-#include "io/checkpoint.hpp"
+#include "io/checkpoint_reader.hpp"
 #include "io/file.hpp"
 #include "io/file_system.hpp"
 
@@ -20,6 +21,8 @@ constexpr std::string_view kPublished;
 constexpr std::string_view kSaving = ".saving_";
 constexpr std::string_view kReplaced = ".replaced_";
 constexpr std::string_view kRemoving = ".removing_";
+constexpr const char* kLatest = "latest";
+constexpr const char* kVaeFolder = "vae";
 
 std::string step_name(std::string_view state, std::int64_t step) {
   return std::string(state) + "step_" + zero_padded(step, 8);
@@ -32,14 +35,28 @@ std::int64_t step_in(const std::string& name) {
   return step;
 }
 
+bool is_step_name(const std::string& name) { return name == step_name(kPublished, step_in(name)); }
+
 bool has_index(const fs::path& folder) { return path_exists(folder / kCheckpointIndexName); }
+
+bool leads_nowhere(const fs::path& path) { return is_link(path) && !path_exists(path); }
+
+bool holds_users_files(const fs::path& checkpoint) {
+  // NFS renames a removed file that is still open to .nfs and a number.
+  static const std::regex ours(R"(checkpoint\.h5|shard_\d+\.h5|\.nfs\w+)");
+  return std::ranges::any_of(folder_entries(checkpoint), [&](const FolderEntry& entry) {
+    return entry.name == kVaeFolder ? holds_users_files(checkpoint / kVaeFolder)
+                                    : !std::regex_match(entry.name, ours);
+  });
+}
 
 std::vector<SavedCheckpoint> scan(const fs::path& folder, std::string_view state) {
   std::vector<SavedCheckpoint> found;
   for (const fs::path& entry : list_folder(folder)) {
     const std::string name = entry.filename();
     const std::int64_t step = step_in(name);
-    if (name == step_name(state, step) && is_folder(entry)) found.push_back({step, entry});
+    if (name == step_name(state, step) && (is_folder(entry) || leads_nowhere(entry)))
+      found.push_back({step, entry});
   }
   return found;
 }
@@ -51,12 +68,27 @@ void sync_contents(const fs::path& folder) {
   }
 }
 
+/// A copy that follows links makes a folder of `latest`, and may have left out the rest.
+std::optional<SavedCheckpoint> only_in_latest(const fs::path& folder,
+                                              const std::vector<SavedCheckpoint>& others) {
+  const fs::path latest = folder / kLatest;
+  if ((is_link(latest) && !others.empty()) || !has_index(latest)) return std::nullopt;
+  try {
+    const std::int64_t step = CheckpointReader(latest).integer("step");
+    if (std::ranges::count(others, step, &SavedCheckpoint::step) > 0) return std::nullopt;
+    return SavedCheckpoint{step, latest};
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
 /// A checkpoint whose replacement never arrived still counts.
 std::vector<SavedCheckpoint> newest_first(const fs::path& folder) {
   std::vector<SavedCheckpoint> found = scan(folder, kPublished);
   for (const SavedCheckpoint& replaced : scan(folder, kReplaced)) {
     if (!is_folder(folder / step_name(kPublished, replaced.step))) found.push_back(replaced);
   }
+  if (const auto copy = only_in_latest(folder, found)) found.push_back(*copy);
   std::sort(found.begin(), found.end(), [](const auto& a, const auto& b) { return a.step > b.step; });
   return found;
 }
@@ -75,16 +107,15 @@ void remove_checkpoint(const SavedCheckpoint& checkpoint) {
   try_to_remove(doomed);
 }
 
-// Nothing of ours reads the link, so a file system without links must not fail the save. Copying a run with
-// links followed turns it into a folder, which is left alone.
-void point_latest(const fs::path& folder, std::int64_t step) {
-  const fs::path fresh = folder / ".latest";
-  std::error_code error;
-  fs::remove(fresh, error);
-  fs::create_directory_symlink(step_name(kPublished, step), fresh, error);
-  if (!error) fs::rename(fresh, folder / "latest", error);
-  fs::remove(fresh, error);
-  sync_path(folder);
+/// Before the newest checkpoint changes, so that no kill leaves the link on another.
+void unlink_latest(const fs::path& folder) {
+  if (is_link(folder / kLatest)) remove_path(folder / kLatest);
+}
+
+/// Those of a run folder, or of its checkpoints folder.
+std::vector<SavedCheckpoint> saved_below(const fs::path& model) {
+  const fs::path inner = RunFolder(model).checkpoints_folder();
+  return newest_first(is_folder(inner) ? inner : model);
 }
 
 /// Through `latest`, a reader would switch checkpoints when a running job saves.
@@ -93,6 +124,12 @@ fs::path pinned(const fs::path& folder) {
 }
 
 }  // namespace
+
+bool Retention::is_milestone(std::int64_t step) const {
+  return (every > 0 && step % every == 0) || std::ranges::any_of(earlier, [&](const auto& rule) {
+           return step <= rule.second && step % rule.first == 0;
+         });
+}
 
 fs::path RunFolder::sample_file(std::int64_t step) const {
   return root_ / "samples" / (step_name(kPublished, step) + ".png");
@@ -107,6 +144,42 @@ fs::path RunFolder::staging_folder(std::int64_t step) const {
 }
 
 std::vector<SavedCheckpoint> RunFolder::checkpoints() const { return newest_first(checkpoints_folder()); }
+
+std::optional<fs::path> RunFolder::trace_of_lost_checkpoints() const {
+  const std::vector<SavedCheckpoint> saved = checkpoints();
+  for (const fs::path& path : {root_, checkpoints_folder(), saved.empty() ? root_ : saved.front().folder}) {
+    if (leads_nowhere(path)) return path;
+  }
+  fs::path latest = checkpoints_folder() / kLatest;
+  if (saved.empty() &&
+      (is_step_name(link_target(latest).filename()) || has_index(latest) || is_file(shard_path(latest, 0))))
+    return latest;
+  return std::nullopt;
+}
+
+std::optional<fs::path> RunFolder::reclaim_latest() const {
+  const fs::path latest = checkpoints_folder() / kLatest;
+  if (!link_status_of(latest).exists() || is_step_name(link_target(latest))) return std::nullopt;
+  for (const SavedCheckpoint& saved : checkpoints()) {
+    if (saved.folder != latest) continue;
+    rename_durably(latest, checkpoint_folder(saved.step));
+    return std::nullopt;
+  }
+  fs::path aside = unused_name(latest);
+  rename_durably(latest, aside);
+  return aside;
+}
+
+void RunFolder::point_latest() const {
+  const std::vector<SavedCheckpoint> saved = checkpoints();
+  const fs::path latest = checkpoints_folder() / kLatest;
+  if (saved.empty() || link_target(latest) == saved.front().folder.filename()) return;
+  unlink_latest(checkpoints_folder());
+  // The run does without the link, so a file system without links must not fail the save.
+  std::error_code ignored;
+  fs::create_directory_symlink(saved.front().folder.filename(), latest, ignored);
+  sync_path(checkpoints_folder());
+}
 
 void RunFolder::clear_unfinished_saves() const {
   for (const SavedCheckpoint& stale : scan(checkpoints_folder(), kSaving)) remove_path(stale.folder);
@@ -133,10 +206,11 @@ void RunFolder::publish(std::int64_t step) const {
   sync_contents(staging);
 
   const SavedCheckpoint replaced{step, checkpoints_folder() / step_name(kReplaced, step)};
+  unlink_latest(checkpoints_folder());
   if (is_folder(checkpoint_folder(step))) rename_durably(checkpoint_folder(step), replaced.folder);
   rename_durably(staging, checkpoint_folder(step));
+  point_latest();
   sync_path(root_);  // It gains its checkpoints folder with the first save.
-  point_latest(checkpoints_folder(), step);
   if (is_folder(replaced.folder)) remove_checkpoint(replaced);
 }
 
@@ -144,16 +218,25 @@ void RunFolder::prune(const Retention& retention, std::int64_t step) const {
   if (retention.newest <= 0) return;
   std::int64_t newest_to_keep = retention.newest;
   bool has_way_back = false;
+  const bool carries_vae = has_index(checkpoint_folder(step) / kVaeFolder);
   for (const SavedCheckpoint& checkpoint : checkpoints()) {
     if (checkpoint.step > step) continue;
     const bool is_way_back = checkpoint.step <= retention.rewind_to && !std::exchange(has_way_back, true);
-    const bool is_for_good = retention.every > 0 && checkpoint.step % retention.every == 0;
     if (newest_to_keep > 0) {
       if (has_index(checkpoint.folder)) --newest_to_keep;
-    } else if (!is_way_back && !is_for_good) {
+    } else if (!is_way_back && !retention.is_milestone(checkpoint.step) &&
+               (carries_vae || !is_folder(checkpoint.folder / kVaeFolder)) &&
+               !holds_users_files(checkpoint.folder)) {
       remove_checkpoint(checkpoint);
     }
   }
+}
+
+fs::path RunFolder::set_aside_unreadable(std::int64_t step) const {
+  fs::path aside = unused_name(checkpoint_folder(step).string() + ".unreadable");
+  unlink_latest(checkpoints_folder());
+  rename_durably(checkpoint_folder(step), aside);
+  return aside;
 }
 
 fs::path RunFolder::set_aside_after(std::int64_t step) const {
@@ -169,13 +252,13 @@ fs::path RunFolder::set_aside_after(std::int64_t step) const {
     rename_durably(preview, aside.sample_file(shown));
   }
   sync_path(aside.root());
+  unlink_latest(checkpoints_folder());
   // The newest goes last: while it is there, a job that follows a kill goes back again.
   const std::vector<SavedCheckpoint> saved = checkpoints();
   for (auto checkpoint = saved.rbegin(); checkpoint != saved.rend(); ++checkpoint) {
     if (checkpoint->step > step)
       rename_durably(checkpoint->folder, aside.checkpoint_folder(checkpoint->step));
   }
-  point_latest(checkpoints_folder(), step);
   return aside.root();
 }
 
@@ -190,8 +273,7 @@ fs::path resolve_checkpoint(const fs::path& model) {
   }
   if (has_index(model)) return pinned(model);
 
-  const fs::path inner = RunFolder(model).checkpoints_folder();
-  const std::vector<SavedCheckpoint> saved = newest_first(is_folder(inner) ? inner : model);
+  const std::vector<SavedCheckpoint> saved = saved_below(model);
   for (const SavedCheckpoint& checkpoint : saved) {
     if (has_index(checkpoint.folder)) return checkpoint.folder;
   }
@@ -199,6 +281,13 @@ fs::path resolve_checkpoint(const fs::path& model) {
   throw InputError(model.string() + " holds no complete checkpoint: there is no " +
                    (lacking / kCheckpointIndexName).string() +
                    (saved.empty() ? ", and no saved step below it" : ""));
+}
+
+std::vector<SavedCheckpoint> passed_over_checkpoints(const fs::path& model) {
+  if (!is_folder(model) || has_index(model)) return {};
+  std::vector<SavedCheckpoint> saved = saved_below(model);
+  saved.erase(std::ranges::find_if(saved, has_index, &SavedCheckpoint::folder), saved.end());
+  return saved;
 }
 
 }  // namespace dalle::io

@@ -94,7 +94,7 @@ dalle_hpc generate --set generate.model=runs/birds --set output=drawn --set 'gen
 | Unknown keys | An error, with the nearest known key. |
 | Keys of other tasks | A section that the task does not read is passed over, so one file can serve several tasks. The other model's `[model]` keys are an error. Other keys without effect get a notice. |
 | The record | A run's `input.toml` holds every setting in force, with paths expanded, and runs as it is. |
-| On resume | When `output` holds a checkpoint, a key may differ from it *freely*, only with `train.allow_changes = true` (*if allowed*), or *never*. Data files are compared by content, so they may move. |
+| On resume | When `output` holds a checkpoint, a key may differ from it *freely*, only with `train.allow_changes = true` (*if allowed*), or *never*. One that is not given has the checkpoint's value, unless it is *per job*. Data files are compared by content, so they may move. |
 )";
 
 std::string wrapped(const std::string& text, const std::string& indent) {
@@ -134,6 +134,7 @@ std::string resume_cell(const Setting& setting) {
   if (!setting.applies_to(Task::train_vae) && !setting.applies_to(Task::train_dalle) &&
       !setting.applies_to(Task::train_clip))
     return "";
+  if (setting.per_job) return "per job";
   if (setting.on_resume == config::OnResume::freely) return "freely";
   return setting.on_resume == config::OnResume::never ? "never" : "if allowed";
 }

@@ -13,6 +13,7 @@
 #include "tasks/show_rows.hpp"
 #include "tasks/stop_request.hpp"
 #include "tasks/tasks.hpp"
+#include "tasks/training/run_sources.hpp"
 
 namespace dalle::cli {
 namespace {
@@ -47,12 +48,15 @@ config::Settings read_settings(const comm::World& world, const RunCommand& comma
   sources.read = [&](const std::filesystem::path& path) { return deepspeed = config::read_input_file(path); };
   world.on_root([&] {
     if (command.input_file) sources.file = config::read_input_file(*command.input_file);
+    tasks::add_run_sources(sources);
     config::Settings::parse(sources);
   });
   const auto shared = [&](const config::InputFile& file) {
     return config::InputFile{world.broadcast(file.name), world.broadcast(file.text)};
   };
   if (command.input_file) sources.file = shared(sources.file.value_or(config::InputFile{}));
+  sources.moved = shared(sources.moved);
+  sources.checkpoint = shared(sources.checkpoint);
   sources.read = [file = shared(deepspeed)](const std::filesystem::path&) { return file; };
 
   std::optional<config::Settings> settings;
@@ -97,6 +101,7 @@ void plan(const PlanCommand& command) {
   config::Sources sources{
       .flags = run.flags, .overrides = run.overrides, .ranks = command.ranks, .will_run = false};
   if (run.input_file) sources.file = config::read_input_file(*run.input_file);
+  tasks::add_run_sources(sources);
   const config::Settings settings = config::Settings::parse(sources);
   for (const std::string& note : settings.notes()) tasks::Console(true).notice(note);
   tasks::plan(settings,

@@ -10,7 +10,7 @@
 namespace dalle::config {
 
 /// Each beats those before it.
-enum class Source { script, file, deepspeed, flag, set };
+enum class Source { script, checkpoint, file, deepspeed, flag, set };
 
 /// One "key = value" of a file or an override. The key may be unknown, and the value unfit for it.
 struct Assignment {

@@ -33,6 +33,10 @@ struct Sources {
   std::function<InputFile(const std::filesystem::path&)> read = read_input_file;
   /// False to do without the keys that only a real run needs, such as `output`.
   bool will_run = true;
+  /// If `file` is a run's record: its paths that are different now, which replace those in it.
+  InputFile moved;
+  /// The settings of the checkpoint that training continues from, for the keys that are not given.
+  InputFile checkpoint;
 };
 
 /// The checked settings of one task. Keys are those of the table, such as "model.dim".
@@ -41,6 +45,9 @@ class Settings {
   /// These throw InputError.
   static Settings parse(const Sources& sources);
   static Settings parse(const std::optional<InputFile>& file, const std::vector<std::string>& overrides = {});
+
+  /// Without the checks of keys against each other, which need the checkpoint's too.
+  static Settings unchecked(const Sources& sources);
 
   /// Reads what to_toml() wrote. Unlike parse(), it does not ask for the keys that the task needs to run.
   static Settings from_toml(std::string_view text, std::string_view name = "the recorded settings");
@@ -54,7 +61,7 @@ class Settings {
 
   /// Whether the key has a value: given, set or by default.
   bool has(std::string_view key) const;
-  /// Whether the value came from the file or an override.
+  /// Whether the value came from the file or an override, and not from a default or the checkpoint.
   bool given(std::string_view key) const;
 
   /// These throw Error for an unknown key, a key of another type or one without a value. A key that the task

@@ -1,9 +1,11 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "base/error.hpp"
 #include "config/deepspeed.hpp"
 #include "config/older_flags.hpp"
+#include "config/recorded_paths.hpp"
 #include "config/settings.hpp"
 #include "config/text.hpp"
 
@@ -74,6 +76,59 @@ Task checked_task(const std::vector<Assignment>& assignments) {
   return *find_task(std::get<std::string>(checked_value(*given)));
 }
 
+/// Keys that stand in for each other. Where the user gives one, the checkpoint's other must not beat it.
+bool are_alternatives(std::string_view one, std::string_view other) {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 4> kPairs{
+      {{"train.steps", "train.epochs"},
+       {"data.tokens", "data.source"},
+       {"vae.path", "vae.pretrained"},
+       {"vae.path", "vae.config"}}};
+  return std::ranges::any_of(kPairs, [&](const auto& pair) {
+    return pair == std::pair(one, other) || pair == std::pair(other, one);
+  });
+}
+
+/// What a run has read once, and then carries. Naming it again asks for nothing new, so it may be gone.
+bool repeats_an_origin(const Assignment& given, const Assignment& recorded) {
+  const auto path_of = [](const Assignment& path) {
+    return absolute_path(std::get<std::string>(checked_value(path)));
+  };
+  return (given.key == "train.init_from" || given.key == "vae.path" || given.key == "text.tokenizer") &&
+         path_of(given) == path_of(recorded);
+}
+
+/// Adds the checkpoint's values of the keys that `all` leaves open.
+void inherit(std::vector<Assignment>& all, const InputFile& checkpoint) {
+  std::vector<Assignment> inherited;
+  for (Assignment& assignment : read_assignments(checkpoint)) {
+    const auto replaces = [&](const Assignment& given) {
+      return given.source != Source::script && are_alternatives(given.key, assignment.key);
+    };
+    if (known_setting(assignment.key).per_job || std::ranges::any_of(all, replaces)) continue;
+    assignment.origin = checkpoint.name;
+    assignment.source = Source::checkpoint;
+    inherited.push_back(std::move(assignment));
+  }
+  for (Assignment& recorded : inherited) {
+    const Assignment* given = last_of(all, recorded.key);
+    if (given == nullptr || !repeats_an_origin(*given, recorded)) continue;
+    recorded.value = given->value;
+    std::erase_if(all, [&](const Assignment& other) { return other.key == recorded.key; });
+  }
+  std::ranges::move(inherited, std::back_inserter(all));
+}
+
+/// The word "default" takes back what weaker sources give, where it cannot be a name.
+bool asks_for_default(const Assignment& given) {
+  const Setting& setting = known_setting(given.key);
+  return text_of(given) == "default" && !given.value.is_list &&
+         (!setting.takes_text() || !setting.choices.empty());
+}
+
+void sort_by_strength(std::vector<Assignment>& all) {
+  std::ranges::stable_sort(all, {}, &Assignment::source);
+}
+
 /// Those of every source, the strongest last.
 std::vector<Assignment> all_assignments(const Sources& sources, std::vector<std::string>& notes) {
   std::vector<Assignment> all;
@@ -82,6 +137,7 @@ std::vector<Assignment> all_assignments(const Sources& sources, std::vector<std:
     throw InputError(printable(sources.file->name) +
                      " holds no settings: " + how_to_give(known_setting("task")));
   }
+  std::ranges::move(read_assignments(sources.moved), std::back_inserter(all));
   for (const std::string& text : sources.overrides) all.push_back(read_override(text));
   const Task task = checked_task(all);
   if (const Assignment* named = last_of(all, kDeepSpeedConfig);
@@ -90,12 +146,10 @@ std::vector<Assignment> all_assignments(const Sources& sources, std::vector<std:
     std::ranges::move(read_deepspeed_config(file, sources.ranks, notes), std::back_inserter(all));
   }
   std::ranges::move(read_older_flags(task, sources, all, notes), std::back_inserter(all));
-
-  std::vector<Assignment> ordered;
-  for (const Source source : {Source::script, Source::file, Source::deepspeed, Source::flag, Source::set})
-    std::ranges::copy_if(all, std::back_inserter(ordered),
-                         [&](const Assignment& given) { return given.source == source; });
-  return ordered;
+  sort_by_strength(all);
+  inherit(all, sources.checkpoint);
+  sort_by_strength(all);
+  return all;
 }
 
 }  // namespace
@@ -115,7 +169,7 @@ class SettingsBuilder {
       if (fallback && setting.applies_to(settings_.task_)) settings_.values_.emplace(setting.key, *fallback);
     }
     for (const Assignment& given : assignments_) {
-      if (last_.at(given.key) == &given) take(given);
+      if (last_.at(given.key) == &given && !asks_for_default(given)) take(given);
     }
     settle_dependent_values();
   }
@@ -159,6 +213,12 @@ class SettingsBuilder {
     settings_.given_.erase(key);
   }
 
+  /// By the user or the checkpoint.
+  bool is_assigned(const std::string& key) const {
+    const auto last = last_.find(key);
+    return last != last_.end() && last->second->source != Source::script && !asks_for_default(*last->second);
+  }
+
   bool beats(const std::string& key, const std::string& other) const {
     return settings_.given(key) &&
            (!settings_.given(other) || last_.at(key)->source > last_.at(other)->source);
@@ -183,7 +243,7 @@ class SettingsBuilder {
     const Setting& setting = known_setting(given.key);
     if (!setting.applies_to(settings_.task_)) return pass_over(given, setting);
     settings_.values_[given.key] = checked_value(given);
-    if (given.source != Source::script) settings_.given_.insert(given.key);
+    if (given.source >= Source::file) settings_.given_.insert(given.key);
     if (given.source >= Source::flag) settings_.on_command_line_.insert(given.key);
   }
 
@@ -209,15 +269,14 @@ class SettingsBuilder {
 
   void settle_dependent_values() {
     note_replaced("train.epochs", "train.steps");
-    if (settings_.text("optimizer.schedule") == "plateau" &&
-        !settings_.given("optimizer.min_learning_rate")) {
+    if (settings_.text("optimizer.schedule") == "plateau" && !is_assigned("optimizer.min_learning_rate")) {
       settings_.set("optimizer.min_learning_rate",
                     std::min(kPlateauFloor, settings_.real("optimizer.learning_rate")));
     }
   }
 
   std::string with_value(const std::string& key) const {
-    const std::string origin = settings_.given(key) ? last_.at(key)->origin : "the default";
+    const std::string origin = is_assigned(key) ? last_.at(key)->origin : "the default";
     return key + " = " + excerpt(toml_text(settings_.value(key))) + " (" + origin + ")";
   }
 
@@ -278,6 +337,11 @@ Settings Settings::parse(const Sources& sources) {
 
 Settings Settings::parse(const std::optional<InputFile>& file, const std::vector<std::string>& overrides) {
   return parse(Sources{.file = file, .overrides = overrides});
+}
+
+Settings Settings::unchecked(const Sources& sources) {
+  std::vector<std::string> notes;
+  return SettingsBuilder(all_assignments(sources, notes)).recorded();
 }
 
 Settings Settings::from_toml(std::string_view text, std::string_view name) {

@@ -55,6 +55,7 @@ struct Setting {
   std::size_t list_size = 0;  ///< 0 for any.
   bool from_data = false;     ///< A fact of the data: a given value must agree with it.
   bool words = false;         ///< Labels: numbers serve too, and in a list commas separate them.
+  bool per_job = false;       ///< Suits the machine or the moment, so it is not taken from the checkpoint.
 
   bool applies_to(Task task) const { return (tasks & only(task)) != 0; }
   bool is_path() const { return type == Type::path || type == Type::paths; }

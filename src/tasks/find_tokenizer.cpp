@@ -49,7 +49,7 @@ std::unique_ptr<data::TextTokenizer> find_tokenizer(const Context& context, cons
                                                     const std::string& recorded, const std::string& origin,
                                                     int64_t vocabulary) {
   auto own = recorded.empty() ? nullptr : data::load_tokenizer(recorded, origin);
-  if (!settings.has("text.tokenizer")) return own;
+  if (!settings.has("text.tokenizer") || (own && !settings.given("text.tokenizer"))) return own;
 
   const fs::path path = settings.path("text.tokenizer");
   auto named = read_tokenizer(context, path);

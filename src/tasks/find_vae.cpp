@@ -133,7 +133,7 @@ std::unique_ptr<ImageTokenizer> find_vae(const Context& context, const config::S
         open_vae(context, search.tokens->vae_path, "the token file's VAE", vae_config_path(settings)));
   };
   // Before vae.pretrained, since DALLE-pytorch's scripts repeat --taming beside a model that carries it.
-  if (!settings.has("vae.path")) {
+  if (!settings.given("vae.path")) {
     if (auto vae = search.tokens == nullptr && !search.optional ? carried() : finder.attempt(carried))
       return vae;
   }

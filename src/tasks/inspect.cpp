@@ -14,6 +14,7 @@
 #include "io/run_folder.hpp"
 #include "io/streams.hpp"
 #include "io/token_file.hpp"
+#include "tasks/choose_checkpoint.hpp"
 #include "tasks/formats/model_formats.hpp"
 
 namespace dalle::tasks {
@@ -107,7 +108,7 @@ Report describe_checkpoint(const io::CheckpointReader& reader, bool verify) {
 
 /// The newest checkpoint stands for the run.
 Report describe_run(const io::RunFolder& run, bool verify) {
-  const fs::path newest = io::resolve_checkpoint(run.root());
+  const fs::path newest = choose_checkpoint(run.root());
   Report report;
   report["type"] = "run_folder";
   report["run"] = run.root().string();
@@ -139,7 +140,7 @@ Report describe(const fs::path& path, bool verify) {
   if (needs_import(path)) return describe_checkpoint(io::CheckpointReader(import_model(path, {})), verify);
   const io::RunFolder run(path);
   if (io::is_folder(run.checkpoints_folder())) return describe_run(run, verify);
-  return describe_checkpoint(io::resolve_checkpoint(path), verify);
+  return describe_checkpoint(choose_checkpoint(path), verify);
 }
 
 std::string to_json(const Report& value, int indent = -1) {

@@ -10,6 +10,7 @@
 #include "io/file_system.hpp"
 #include "io/streams.hpp"
 #include "tasks/duration.hpp"
+#include "tasks/keep_aside.hpp"
 
 namespace dalle::tasks {
 namespace {
@@ -109,6 +110,7 @@ void StopRequest::stop(const std::string& state) const {
   // The file stays, so that a job script sees that it is not to requeue the job.
   if (context_.world.is_root()) {
     try {
+      if (io::status_of(stop_file_).size > 0) keep_copy_aside(stop_file_, context_.console);
       if (io::path_exists(stop_file_)) io::replace_file(stop_file_, std::string(kObeyed) + "\n");
     } catch (const Error& error) {
       context_.console.warning("remove " + stop_file_.string() + " before the next run: " + error.what());

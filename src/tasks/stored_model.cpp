@@ -7,8 +7,8 @@
 
 #include "base/error.hpp"
 #include "io/file_system.hpp"
-#include "io/run_folder.hpp"
 #include "io/tensor_files/tensor_file.hpp"
+#include "tasks/choose_checkpoint.hpp"
 #include "tasks/formats/model_formats.hpp"
 
 namespace dalle::tasks {
@@ -22,7 +22,7 @@ StoredModel with_settings(io::CheckpointReader checkpoint) {
 }
 
 fs::path checkpoint_at(const fs::path& path) {
-  return io::resolve_checkpoint(io::path_exists(path) ? path : run_in_place_of(path).value_or(path));
+  return choose_checkpoint(io::path_exists(path) ? path : run_in_place_of(path).value_or(path));
 }
 
 }  // namespace

@@ -287,7 +287,7 @@ TEST(RunFolder, PublishesReplacesAndPrunes) {
   EXPECT_EQ(run.sample_file(1000), scratch / "run/samples/step_00001000.png");
   for (const std::int64_t step : {5, 1000, 123456789}) save(run, step, "old");
   save(run, 1000, "new");
-  EXPECT_EQ(fs::read_symlink(scratch / "run/checkpoints/latest"), "step_00001000");
+  EXPECT_EQ(fs::read_symlink(scratch / "run/checkpoints/latest"), "step_123456789");
   EXPECT_EQ(read_file(scratch / "run/checkpoints/step_00001000/checkpoint.h5"), "new");
 
   scratch.write("run/checkpoints/step_00000005_best/checkpoint.h5", "the user's copy");
@@ -331,7 +331,7 @@ TEST(RunFolder, ResolvesEveryWayToNameAModel) {
     EXPECT_EQ(resolve_checkpoint(name), newest);
   }
   for (const char* name : {"latest", "latest/", "latest/checkpoint.h5"}) {
-    EXPECT_EQ(resolve_checkpoint(run.checkpoints_folder() / name), run.checkpoint_folder(10));
+    EXPECT_EQ(resolve_checkpoint(run.checkpoints_folder() / name), newest);
   }
   EXPECT_TRUE(
       throws([&] { resolve_checkpoint(run.checkpoint_folder(30)); }, {"step_00000030/checkpoint.h5"}));

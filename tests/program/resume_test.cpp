@@ -187,7 +187,8 @@ TEST_F(Resume, TellsOfAStretchedScheduleOnlyWhereThereIsOne) {
 }
 
 TEST_F(Resume, MovesBetweenAFixedAndADynamicLossScale) {
-  const Words dynamic{"train.precision=fp16", "train.initial_scale_power=40", "train.hysteresis=1"};
+  const Words dynamic{"train.precision=fp16", "train.loss_scale=default", "train.initial_scale_power=40",
+                      "train.hysteresis=1"};
   const Words fixed{"train.precision=fp16", "train.loss_scale=1099511627776"};
   succeed(0, "dalle.toml", fixed + Words{"train.steps=1"});
   succeed(0, "dalle.toml", dynamic + Words{"train.steps=3"});

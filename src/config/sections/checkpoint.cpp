@@ -12,7 +12,8 @@ void add_checkpoint(std::vector<Setting>& settings) {
   add("checkpoint.keep", integer, "How many of the newest checkpoints to keep.").fallback(3).within(1, 1e9);
   add("checkpoint.keep_every", integer, "Save at every multiple of this many steps, and keep those for good; 0 for none.")
       .fallback(0).within(0, kMaxCount);
-  add("checkpoint.background", flag, "Train on while a snapshot is written, where there is room for one.").fallback(true);
+  add("checkpoint.background", flag, "Train on while a snapshot is written, where there is room for one.")
+      .fallback(true).per_job();
 }
 // clang-format on
 

@@ -7,7 +7,7 @@ void add_interruptions(std::vector<Setting>& settings) {
   const Group add{settings, kTraining, OnResume::freely};
   add("train.time_limit", text, kTraining | kEncode,
       R"(Save and exit with 75 within this time of the job's start: "3h50m", or SLURM's "03:50:00".)")
-      .unset("none, or SLURM's");
+      .unset("none, or SLURM's").per_job();
   add("train.rewind_to", integer, "Go back, once, to the newest checkpoint up to this step. Later ones are set aside.")
       .unset("continue from the newest").within(1, kMaxCount);
   add("train.skip_batches", texts, R"(Batches to leave out, counted from the run's first: ["12001-12200", "15000"].)")

@@ -52,6 +52,7 @@ class Entry {
   Entry& list_of(std::size_t size) { return with(setting_.list_size, size); }
   Entry& from_data() { return with(setting_.from_data, true).unset("the token file's"); }
   Entry& words() { return with(setting_.words, true); }
+  Entry& per_job() { return with(setting_.per_job, true); }
   Entry& on_resume(OnResume rule) { return with(setting_.on_resume, rule); }
 
  private:
@@ -69,6 +70,7 @@ struct Group {
   std::vector<Setting>& settings;
   TaskSet tasks;
   OnResume on_resume;
+  bool per_job = false;
 
   Entry operator()(std::string_view key, Type type, std::string_view help) const {
     return (*this)(key, type, tasks, help);
@@ -79,6 +81,7 @@ struct Group {
     setting.type = type;
     setting.tasks = own_tasks;
     setting.on_resume = on_resume;
+    setting.per_job = per_job;
     setting.help = help;
     return Entry(setting);
   }

@@ -4,7 +4,7 @@ namespace dalle::config::sections {
 
 // clang-format off
 void add_zero(std::vector<Setting>& settings) {
-  const Group add{settings, kTraining | kGenerate | kEvaluate, OnResume::freely};
+  const Group add{settings, kTraining | kGenerate | kEvaluate, OnResume::freely, /*per_job=*/true};
   add("zero.stage", integer, "What the ranks shard: 0 nothing, 1 optimizer state, 2 also gradients, 3 also weights; 3 with offload_param.")
       .fallback(1, kTraining).unset("the lowest that fits").within(0, 3);
   add("zero.shard_ranks", integer, kTraining, "Shard within groups of this many consecutive ranks, such as a node's, and keep a replica in each group; it must divide the number of ranks.")

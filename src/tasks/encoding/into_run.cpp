@@ -77,19 +77,15 @@ fs::path encode_into_run(const Context& context, config::Settings settings) {
   fs::path tokens = settings.path("output") / "tokens.h5";
   config::Settings encoding = settings.for_task(config::Task::encode);
   encoding.set("output", tokens.string());
-  // A resumed run no longer needs the file that it began from.
-  if (settings.has("train.init_from"))
-    encode_as_for(quiet, resumed != nullptr ? *resumed : *history.initial(), encoding);
+  // A resumed run no longer needs the model, VAE or tokenizer that it began from.
+  if (const StoredModel* earlier = resumed != nullptr ? resumed : history.initial())
+    encode_as_for(quiet, *earlier, encoding);
   if (is_encoded(context, encoding)) return tokens;
-  if (resumed != nullptr) {
-    set_unless_given(encoding, "text.tokenizer", resumed->name());
-    if (is_encoded(context, encoding)) return tokens;
-    if (io::path_exists(tokens) && !settings.flag("train.allow_changes")) {
-      throw InputError(
-          "the pictures, captions, VAE or tokenizer differ from those that " + tokens.string() +
-          " was made from. Set train.allow_changes = true to encode again and continue, set data.tokens "
-          "to that file to continue with it, or choose another output");
-    }
+  if (resumed != nullptr && io::path_exists(tokens) && !settings.flag("train.allow_changes")) {
+    throw InputError(
+        "the pictures, captions, VAE or tokenizer differ from those that " + tokens.string() +
+        " was made from. Set train.allow_changes = true to encode again and continue, set data.tokens "
+        "to that file to continue with it, or choose another output");
   }
   encode(context, encoding, std::bind_front(check_training, std::cref(quiet), settings, std::cref(history)));
   return tokens;

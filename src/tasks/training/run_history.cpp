@@ -5,6 +5,8 @@
 #include "io/file.hpp"
 #include "io/file_system.hpp"
 #include "tasks/message.hpp"
+#include "tasks/training/milestones.hpp"
+#include "tasks/training/run_record.hpp"
 #include "tasks/training/skipped_batches.hpp"
 
 namespace dalle::tasks {
@@ -71,6 +73,7 @@ RunHistory::RunHistory(const Context& context, config::Settings& settings)
                        " is a file, but a training run needs a folder");
     }
     lock_existing_folder();
+    refuse_lost_checkpoints();
     for (const io::SavedCheckpoint& saved : folder_.checkpoints()) {
       list.put(saved.step);
       list.put(saved.folder.string());
@@ -89,9 +92,9 @@ RunHistory::RunHistory(const Context& context, config::Settings& settings)
     }
     rewind_if_asked(settings);
   }
+  gather_milestones();
   if (!settings.has("train.init_from")) return;
-  if (resumed_ && (!resumed_->settings.has("train.init_from") ||
-                   resumed_->settings.path("train.init_from") != settings.path("train.init_from"))) {
+  if (resumed_ && settings.given("train.init_from")) {
     context.console.warning(settings.path("train.init_from").string() + " is not read, since " +
                             folder_.root().string() +
                             " holds a run that continues; to start from it, choose another output");
@@ -112,9 +115,50 @@ void RunHistory::lock_existing_folder() {
   }
 }
 
+void RunHistory::refuse_lost_checkpoints() const {
+  const std::optional<std::filesystem::path> trace = folder_.trace_of_lost_checkpoints();
+  if (!trace && (!folder_.checkpoints().empty() || !has_saved_a_checkpoint(folder_))) return;
+  const std::string sign = !trace ? folder_.checkpoints_folder().string() + " holds none"
+                           : io::is_link(*trace)
+                               ? trace->string() + " is a link to " + io::link_target(*trace).string() +
+                                     ", where there is no checkpoint"
+                               : trace->string() + " is damaged";
+  throw InputError("output: the run in " + folder_.root().string() + " needs its checkpoints, but " + sign +
+                   ". Bring them back to go on. To start afresh, choose another output");
+}
+
+// A link to them is copied with the folder, and then two runs would prune each other's.
+bool RunHistory::owns_checkpoints() const {
+  const std::filesystem::path link = folder_.checkpoints_folder();
+  if (!io::is_link(link)) return true;
+  const io::FileStatus own = io::status_of(folder_.root());
+  const io::RunFolder holder(io::real_path(link).parent_path());
+  const io::RunFolder writer(resumed_ ? resumed_->settings.path("output") : folder_.root());
+  for (const io::RunFolder& other : {holder, writer}) {
+    if (!io::status_of(other.checkpoints_folder()).is_same_file(io::status_of(link)) ||
+        io::status_of(other.root()).is_same_file(own) || !io::path_exists(other.input_file()))
+      continue;
+    throw InputError("output: " + link.string() + " is a link to the checkpoints of another run, " +
+                     other.root().string() +
+                     ". Replace the link with a copy of them, or choose another output");
+  }
+  return !resumed_ || (writer.root().is_absolute() && io::status_of(writer.root()).is_same_file(own));
+}
+
+void RunHistory::gather_milestones() {
+  context_.world.on_root([&] {
+    if (resumed_) milestones_ = milestones_up_to(*resumed_, std::vector(saved_.begin(), saved_.end()));
+    if (owns_checkpoints()) return;
+    milestones_[1] = saved_.front().step;
+    context_.console.notice("the checkpoints behind the link " + folder_.checkpoints_folder().string() +
+                            " may be another run's too, so those that are there now will never be pruned");
+  });
+  milestones_ = parse_milestones(context_.world.broadcast(milestones_text(milestones_)));
+}
+
 // A checkpoint records its settings, so one made since the run went back shows that it has.
 void RunHistory::rewind_if_asked(const config::Settings& settings) {
-  if (settings.has(kRewindTo)) {
+  if (settings.given(kRewindTo)) {
     const int64_t step = settings.integer(kRewindTo);
     const config::Settings& recorded = resumed_->settings;
     rewinds_ = !recorded.has(kRewindTo) || recorded.integer(kRewindTo) != step ||
@@ -164,22 +208,19 @@ void RunHistory::take_over_folder() {
       throw InputError("another job has written to " + folder_.root().string() + " since this one started");
   }
   if (!lock_->warning().empty()) context_.console.warning(lock_->warning());
+  const auto tell = [&](const std::filesystem::path& name, const std::filesystem::path& aside) {
+    context_.console.notice(name.string() + " is kept as " + aside.string());
+  };
   folder_.clear_unfinished_saves();
-  set_aside_passed_over();
-  if (!rewinds_) return;
-  const int64_t step = saved_.front().step;
-  context_.console.notice("going back to step " + std::to_string(step) + "; what came after it is kept in " +
-                          folder_.set_aside_after(step).string());
-}
-
-// The fault may have been the file system's.
-void RunHistory::set_aside_passed_over() const {
-  for (const io::SavedCheckpoint& saved : passed_over_) {
-    const std::filesystem::path folder = folder_.checkpoint_folder(saved.step);
-    const std::filesystem::path aside = io::unused_name(folder.string() + ".unreadable");
-    io::rename_durably(folder, aside);
-    context_.console.notice(folder.string() + " is kept as " + aside.string());
+  if (const auto aside = folder_.reclaim_latest()) tell(folder_.checkpoints_folder() / "latest", *aside);
+  for (const io::SavedCheckpoint& saved : passed_over_)
+    tell(saved.folder, folder_.set_aside_unreadable(saved.step));
+  if (rewinds_) {
+    const int64_t step = saved_.front().step;
+    context_.console.notice("going back to step " + std::to_string(step) +
+                            "; what came after it is kept in " + folder_.set_aside_after(step).string());
   }
+  folder_.point_latest();
 }
 
 void RunHistory::check_changes(const config::Settings& settings, const std::string& data_fingerprint) const {

@@ -27,13 +27,17 @@ class RunHistory {
  public:
   /// Opens the newest checkpoint that can be read, or the one that train.rewind_to goes back to, and
   /// otherwise the model in train.init_from. With that key, `settings` takes the model's own from there.
-  /// Throws InputError if another job is writing to `output`.
+  /// Throws InputError if another job is writing to `output`, if the checkpoints there are another run's, or
+  /// if those that it had are gone.
   RunHistory(const Context& context, config::Settings& settings);
 
   /// The checkpoint to continue from, or null for a new run.
   const StoredModel* resumed() const { return resumed_ ? &*resumed_ : nullptr; }
   /// The model whose weights a new run starts with, or null.
   const StoredModel* initial() const { return initial_ ? &*initial_ : nullptr; }
+
+  /// What earlier jobs have kept for good. The same on every rank.
+  const io::Milestones& milestones() const { return milestones_; }
 
   /// Says why the checkpoint cannot be used, and opens the one before. A run never falls back to its start:
   /// with none left, this throws InputError.
@@ -48,9 +52,11 @@ class RunHistory {
 
  private:
   void lock_existing_folder();
+  void refuse_lost_checkpoints() const;
   void open_newest();
+  bool owns_checkpoints() const;
+  void gather_milestones();
   void rewind_if_asked(const config::Settings& settings);
-  void set_aside_passed_over() const;
 
   const Context& context_;
   io::RunFolder folder_;
@@ -58,6 +64,7 @@ class RunHistory {
   bool rewinds_ = false;
   std::deque<io::SavedCheckpoint> saved_;
   std::vector<io::SavedCheckpoint> passed_over_;
+  io::Milestones milestones_;
   std::optional<StoredModel> resumed_;
   std::optional<StoredModel> initial_;
 };

@@ -13,7 +13,7 @@ class SaveSchedule {
  public:
   enum class Due { no, soon, at_once };
 
-  explicit SaveSchedule(const config::Settings& settings);
+  explicit SaveSchedule(const config::Settings& settings, io::Milestones earlier = {});
 
   /// Whether a save may fall after `step` and before `last_step`, and be written in the background.
   bool wants_snapshot(std::int64_t step, std::int64_t last_step) const;

@@ -8,6 +8,7 @@
 #include "tasks/device_fit.hpp"
 #include "tasks/duration.hpp"
 #include "tasks/format.hpp"
+#include "tasks/training/run_record.hpp"
 
 namespace dalle::tasks {
 namespace {
@@ -140,6 +141,7 @@ void Saver::complete_phase() {
     if (!is_root) return;
     write_index();
     folder_.publish(request.step);
+    note_checkpoint_in_record(folder_);
     if (request.retention) folder_.prune(*request.retention, request.step);
   });
 }

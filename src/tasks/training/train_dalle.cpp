@@ -162,9 +162,12 @@ class DalleCourse : public Course {
     const fs::path vae_folder = folder / stored::kVaeFolder;
     if (previous) {
       try {
-        return context_.world.on_root([&] { io::link_or_copy(*previous / stored::kVaeFolder, vae_folder); });
+        return context_.world.on_root([&] {
+          io::link_or_copy(*previous / stored::kVaeFolder, vae_folder);
+          const io::CheckpointReader has_every_part(vae_folder);
+        });
       } catch (const comm::SharedFailure&) {
-        // The user may have moved that checkpoint away.
+        // The user may have moved that checkpoint away, or parts of it.
         context_.world.on_root([&] { io::remove_path(vae_folder); });
       }
     }

@@ -6,13 +6,16 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "io/file.hpp"
+#include "config/recorded_paths.hpp"
 #include "io/file_system.hpp"
 #include "tasks/blame.hpp"
 #include "tasks/duration.hpp"
 #include "tasks/format.hpp"
 #include "tasks/stop_request.hpp"
 #include "tasks/training/initial_weights.hpp"
+#include "tasks/training/milestones.hpp"
+#include "tasks/training/run_files.hpp"
+#include "tasks/training/run_record.hpp"
 #include "tasks/training/save_schedule.hpp"
 #include "tasks/training/saver.hpp"
 #include "tasks/training/skipped_batches.hpp"
@@ -27,9 +30,6 @@ namespace {
 namespace fs = std::filesystem;
 using Clock = std::chrono::steady_clock;
 
-constexpr std::string_view kRecordHeader =
-    "# Every setting in force in this run. dalle_hpc rewrites this file.\n";
-
 std::string metric_text(const Metric& metric) {
   if (const auto* whole = std::get_if<int64_t>(&metric.value)) return format_count(*whole);
   return format_real(std::get<double>(metric.value));
@@ -40,6 +40,7 @@ class Training {
   Training(const Context& context, const config::Settings& settings, Course& course)
       : context_(context),
         settings_(settings),
+        recorded_settings_(config::with_absolute_paths(settings).to_toml()),
         course_(course),
         folder_(settings.path("output")),
         skips_(settings),
@@ -64,7 +65,7 @@ class Training {
     announce();
 
     saver_.emplace(context_, engine_, course_, folder_, history.resumed());
-    schedule_.emplace(settings_);
+    schedule_.emplace(settings_, history.milestones());
     first_step_ = position_.step + 1;
     peak_memory_bytes_ = context_.device().peak_bytes();
     context_.console.start_progress("step", last_step_, position_.step);
@@ -112,11 +113,10 @@ class Training {
     context_.world.on_root([&] {
       blaming("output", [&] {
         history.take_over_folder();
-        if (io::path_exists(record) && !io::read_file(record).starts_with(kRecordHeader))
-          keep_users_file(record);
-        io::replace_file(record, std::string(kRecordHeader) + settings_.to_toml());
+        keep_users_files(folder_, settings_, context_.console);
+        write_record(folder_, recorded_settings_);
       });
-      context_.console.attach_log(folder_.root() / "log.txt");
+      context_.console.attach_log(folder_.log_file());
     });
     context_.world.together([&] {
       if (io::path_exists(record)) return;
@@ -124,13 +124,6 @@ class Training {
                        "; all nodes must share the run folder");
     });
     monitor_.emplace(context_, settings_, position_.step, last_step_);
-  }
-
-  void keep_users_file(const fs::path& file) const {
-    const fs::path kept = io::unused_name(file);
-    io::link_or_copy(file, kept);
-    context_.console.notice(file.string() + " will record this run's settings; your file is kept as " +
-                            kept.string());
   }
 
   void announce() const {
@@ -280,11 +273,12 @@ class Training {
 
   io::Attributes checkpoint_attributes() {
     io::Attributes attributes{{stored::kStep, position_.step},
-                              {stored::kConfig, settings_.to_toml()},
+                              {stored::kConfig, recorded_settings_},
                               {stored::kKind, model_kind(settings_.task())},
                               {stored::kDataPosition, position_.samples},
                               {stored::kDataFingerprint, course_.data_fingerprint()},
                               {stored::kLastStep, last_step_},
+                              {stored::kMilestones, milestones_text(schedule_->retention().earlier)},
                               {stored::kRanks, int64_t{context_.world.size()}}};
     skipped_.record(attributes);
     stepper_->save(attributes);
@@ -311,6 +305,7 @@ class Training {
 
   const Context& context_;
   const config::Settings& settings_;
+  std::string recorded_settings_;
   Course& course_;
   io::RunFolder folder_;
   SkippedBatches skips_;

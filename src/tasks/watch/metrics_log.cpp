@@ -1,6 +1,7 @@
 #include "tasks/watch/metrics_log.hpp"
 
 #include <nlohmann/json.hpp>
+#include <string_view>
 
 #include "base/error.hpp"
 #include "io/file.hpp"
@@ -37,6 +38,17 @@ std::int64_t drop_steps_after(const std::filesystem::path& path, std::int64_t re
 }
 
 }  // namespace
+
+bool has_foreign_lines(const std::filesystem::path& path) {
+  bool found = false;
+  io::for_each_line(path, [&](const std::string& line) {
+    constexpr std::string_view kStart = R"({"step":)";
+    const bool starts_alike = line.starts_with(kStart) || kStart.starts_with(line);
+    found = found || !starts_alike ||
+            (line.ends_with('}') && line.find(R"("clip_factor":)") == std::string::npos);
+  });
+  return found;
+}
 
 MetricsLog::MetricsLog(const std::filesystem::path& path, std::int64_t resumed_step) : path_(path) {
   if (io::is_file(path)) last_step_ = drop_steps_after(path, resumed_step);

@@ -14,6 +14,9 @@ struct Metric {
   std::variant<std::int64_t, double, bool> value;
 };
 
+/// Whether a file holds whole lines that MetricsLog did not write for a training run, and might drop.
+bool has_foreign_lines(const std::filesystem::path& path);
+
 /// metrics.jsonl: one object for each logged step, each step once, also after a restart. For rank 0.
 class MetricsLog {
  public:

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "io/file.hpp"
+#include "io/file_system.hpp"
 #include "io/picture_file.hpp"
+#include "tasks/keep_aside.hpp"
 
 namespace dalle::tasks {
 namespace {
@@ -86,6 +88,7 @@ void Monitor::show(const std::vector<io::SheetRow>& preview) {
     to_tensorboard([&](io::EventFile& events) { events.add_picture(facts_.step, "preview", sheet, png); });
     const std::filesystem::path file = folder_.sample_file(facts_.step);
     io::create_folder(file.parent_path());
+    if (io::path_exists(file) && io::read_file(file) != png) keep_aside(file, context_.console);
     io::replace_file(file, png);
   });
 }
@@ -94,7 +97,7 @@ void Monitor::write_trace() {
   const std::string text = trace_->gather();
   trace_.reset();
   if (!metrics_) return;
-  const std::filesystem::path file = folder_.root() / "trace.json";
+  const std::filesystem::path file = folder_.trace_file();
   or_warn("the trace", [&] {
     io::replace_file(file, text);
     context_.console.info("the trace is in " + file.string() + "; open it in Perfetto");
@@ -103,8 +106,7 @@ void Monitor::write_trace() {
 
 void Monitor::write_report() {
   const Clock::time_point start = Clock::now();
-  or_warn("the report",
-          [&] { io::replace_file(folder_.root() / "report.html", report_html(folder_, facts_)); });
+  or_warn("the report", [&] { io::replace_file(folder_.report_file(), report_html(folder_, facts_)); });
   next_report_ = Clock::now() +
                  std::max<Clock::duration>(kShortestReportGap, (Clock::now() - start) * kReportGapPerCost);
 }

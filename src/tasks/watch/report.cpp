@@ -170,4 +170,6 @@ std::string report_html(const io::RunFolder& folder, const ReportFacts& facts) {
       metrics_html(folder.metrics_file(), facts), previews_html(folder, facts), escaped(facts.settings));
 }
 
+bool is_report(std::string_view start) { return start.starts_with(kHead.substr(0, kHead.find("<style>"))); }
+
 }  // namespace dalle::tasks

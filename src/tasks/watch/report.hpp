@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "io/run_folder.hpp"
@@ -20,5 +21,8 @@ struct ReportFacts {
 /// One page that needs no other file and no script: the curves of metrics.jsonl, the previews up to
 /// `facts.step`, and the settings.
 std::string report_html(const io::RunFolder& folder, const ReportFacts& facts);
+
+/// Whether a file that starts so is such a page.
+bool is_report(std::string_view start);
 
 }  // namespace dalle::tasks

@@ -10,6 +10,7 @@ namespace {
 
 /// Those of two usual nodes. A viewer cannot show a thousand.
 constexpr int kTracedRanks = 16;
+constexpr std::string_view kHead = "{\"displayTimeUnit\":\"ms\",\"traceEvents\":[\n";
 
 }  // namespace
 
@@ -46,9 +47,9 @@ std::string Trace::gather() const {
   for (const std::string& events : world_.gather(events_)) {
     if (!events.empty()) all += (all.empty() ? "" : ",\n") + events;
   }
-  return R"({"displayTimeUnit":"ms","traceEvents":[)"
-         "\n" +
-         all + "\n]}\n";
+  return std::string(kHead) + all + "\n]}\n";
 }
+
+bool is_trace(std::string_view start) { return start.starts_with(kHead); }
 
 }  // namespace dalle::tasks

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <string>
+#include <string_view>
 
 #include "base/timeline.hpp"
 #include "comm/world.hpp"
@@ -26,5 +27,8 @@ class Trace {
 };
 
 const char* name_of(timeline::Activity activity);
+
+/// Whether a file that starts so is a trace of ours.
+bool is_trace(std::string_view start);
 
 }  // namespace dalle::tasks

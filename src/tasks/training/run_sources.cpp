@@ -1,0 +1,69 @@
+#include "tasks/training/run_sources.hpp"
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "base/error.hpp"
+#include "config/recorded_paths.hpp"
+#include "config/values.hpp"
+#include "tasks/stored_model.hpp"
+#include "tasks/training/run_record.hpp"
+
+namespace dalle::tasks {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The settings are parsed several times, and a file that they name may be a pipe.
+void read_files_once(config::Sources& sources) {
+  sources.read = [read = std::move(sources.read),
+                  files = std::make_shared<std::map<fs::path, config::InputFile>>()](const fs::path& path) {
+    if (!files->contains(path)) files->emplace(path, read(path));
+    return files->at(path);
+  };
+}
+
+void follow_record(config::Sources& sources) {
+  const fs::path file = sources.file->name;
+  const io::RunFolder folder(file.has_parent_path() ? file.parent_path() : ".");
+  if (file.filename() != folder.input_file().filename() || !holds_a_run(folder)) return;
+  sources.moved.name = sources.file->name;
+  const auto add = [&](std::string_view key, const config::Value& paths) {
+    sources.moved.text += std::string(key) + " = " +
+                          config::toml_text(config::with_each_path(paths, config::protect_path)) + "\n";
+  };
+  if (!has_record(folder)) return add("output", folder.root().string());
+  const auto recorded = config::Settings::from_toml(sources.file->text, sources.file->name);
+  const config::Settings moved = config::relocated(recorded, folder.root());
+  for (const std::string_view key : moved.keys()) {
+    if (config::known_setting(key).is_path() && (key == "output" || moved.value(key) != recorded.value(key)))
+      add(key, moved.value(key));
+  }
+}
+
+std::optional<StoredModel> newest_readable(const io::RunFolder& folder) {
+  for (const io::SavedCheckpoint& saved : folder.checkpoints()) {
+    try {
+      return read_model(saved.folder);
+    } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): RunHistory reports the damage.
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+void add_run_sources(config::Sources& sources) {
+  read_files_once(sources);
+  if (sources.file) follow_record(sources);
+  const config::Settings given = config::Settings::unchecked(sources);
+  if (!given.has("output") || !config::known_setting("train.steps").applies_to(given.task())) return;
+  const std::optional<StoredModel> newest = newest_readable(io::RunFolder(given.path("output")));
+  if (newest && newest->settings.task() == given.task())
+    sources.checkpoint = {newest->name(),
+                          config::relocated(newest->settings, given.path("output")).to_toml()};
+}
+
+}  // namespace dalle::tasks
