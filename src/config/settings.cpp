@@ -51,7 +51,7 @@ Settings Settings::for_task(Task task) const {
     if (own != values_.end()) other.values_[own->first] = own->second;
     if (given(setting.key)) other.given_.emplace(setting.key);
   }
-  other.on_command_line_ = on_command_line_;
+  other.worth_naming_ = worth_naming_;
   other.ruled_out_ = ruled_out_;
   other.values_["task"] = std::string(task_name(task));
   return other;
@@ -107,8 +107,7 @@ void Settings::set(std::string_view key, Value value) {
 }
 
 bool Settings::rule_out(std::string_view key) {
-  return ruled_out_.emplace(key).second && given(key) &&
-         (on_command_line_.contains(key) || known_setting(key).default_for(task_) != value(key));
+  return ruled_out_.emplace(key).second && given(key) && worth_naming_.contains(key);
 }
 
 std::vector<std::string_view> Settings::keys() const {

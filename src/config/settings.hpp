@@ -81,8 +81,8 @@ class Settings {
   void set(std::string_view key, Value value);
 
   /// Takes a key that has no effect out of force, so that it is neither recorded nor compared on resuming.
-  /// Returns whether to tell the user: the first time, if the key was given. A file's default value does
-  /// not count, since a file may list every key.
+  /// Returns whether to tell the user: the first time, if the key was given. A file that repeats the default
+  /// or the checkpoint's value does not count, since it may list every key.
   bool rule_out(std::string_view key);
   bool is_ruled_out(std::string_view key) const { return ruled_out_.contains(key); }
 
@@ -100,7 +100,7 @@ class Settings {
   Task task_;
   std::map<std::string, Value, std::less<>> values_;
   std::set<std::string, std::less<>> given_;
-  std::set<std::string, std::less<>> on_command_line_;
+  std::set<std::string, std::less<>> worth_naming_;
   std::set<std::string, std::less<>> ruled_out_;
   std::vector<std::string> notes_;
 };

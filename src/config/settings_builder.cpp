@@ -244,7 +244,16 @@ class SettingsBuilder {
     if (!setting.applies_to(settings_.task_)) return pass_over(given, setting);
     settings_.values_[given.key] = checked_value(given);
     if (given.source >= Source::file) settings_.given_.insert(given.key);
-    if (given.source >= Source::flag) settings_.on_command_line_.insert(given.key);
+    if (given.source >= Source::flag || !is_repeated(setting)) settings_.worth_naming_.insert(given.key);
+  }
+
+  bool is_repeated(const Setting& setting) const {
+    const Value& value = settings_.value(setting.key);
+    return setting.default_for(settings_.task_) == value ||
+           std::ranges::any_of(assignments_, [&](const Assignment& recorded) {
+             return recorded.source == Source::checkpoint && recorded.key == setting.key &&
+                    checked_value(recorded) == value;
+           });
   }
 
   void pass_over(const Assignment& given, const Setting& setting) {
