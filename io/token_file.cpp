@@ -10,6 +10,7 @@
 #include "io/file_system.hpp"
 #include "io/hdf5.hpp"
 #include "io/token_file_names.hpp"
+#include "io/token_file_vae.hpp"
 
 namespace dalle::io {
 namespace fs = std::filesystem;
@@ -108,7 +109,10 @@ struct TokenFile::State {
               .vae_fingerprint = string_attribute(names::kVaeFingerprint),
               .vae_path = string_attribute(names::kVaePath),
               .crops = read_crops(),
-              .recipe = string_attribute(names::kRecipe)};
+              .recipe = string_attribute(names::kRecipe),
+              .recipe_text = string_attribute(names::kRecipeText),
+              .files_beside = string_attribute(names::kFilesBeside),
+              .vae_file = has_carried_vae(file) ? path : fs::path()};
     open_offsets();
   }
 
@@ -225,6 +229,22 @@ std::vector<std::int64_t> TokenFile::caption_offsets(std::int64_t first_sample, 
   std::vector<std::int64_t> offsets(count + 1);
   std::iota(offsets.begin(), offsets.end(), first_sample);
   return offsets;
+}
+
+std::vector<std::uint64_t> TokenFile::picture_checksums(std::int64_t first_sample, std::int64_t count) const {
+  if (state_->file.has(names::kPictureChecksums)) {
+    const hdf5::Dataset dataset = state_->file.dataset(names::kPictureChecksums);
+    // A file whose rows were cut or added to by hand has outlived them.
+    if (dataset.holds_integers() && dataset.shape() == hdf5::Shape{samples()}) {
+      const std::vector<std::int64_t> values = dataset.read_integers(first_sample, count);
+      return {values.begin(), values.end()};
+    }
+  }
+  return std::vector<std::uint64_t>(count);
+}
+
+std::uint64_t TokenFile::stated_checksum() const {
+  return state_->file.integer_attribute(names::kRowsChecksum).value_or(0);
 }
 
 std::string TokenFile::key(std::int64_t sample) const {

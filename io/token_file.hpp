@@ -24,8 +24,11 @@ struct TokenFormat {
   std::string text_tokenizer;  ///< Serialised; opaque here.
   std::string vae_fingerprint;
   std::string vae_path;
-  std::int64_t crops = 1;  ///< Each picture fills so many consecutive rows.
-  std::string recipe;      ///< A fingerprint of all that encode made the file from.
+  std::int64_t crops = 1;          ///< Each picture fills so many consecutive rows.
+  std::string recipe;              ///< A fingerprint of all that encode made the file from.
+  std::string recipe_text;         ///< What that is the fingerprint of.
+  std::string files_beside;        ///< The fingerprints of the reports that encode wrote with it.
+  std::filesystem::path vae_file;  ///< The token file itself, if it carries its VAE.
 
   std::int64_t image_length() const { return grid_rows * grid_columns; }
 };
@@ -61,6 +64,11 @@ class TokenFile {
   CaptionRows captions_of(std::int64_t sample) const;
   /// The first caption of each of `count` samples, and the one after their last.
   std::vector<std::int64_t> caption_offsets(std::int64_t first_sample, std::int64_t count) const;
+
+  /// Of the files that `count` samples were encoded from; zeros when the file does not say.
+  std::vector<std::uint64_t> picture_checksums(std::int64_t first_sample, std::int64_t count) const;
+  /// The RowsChecksum that its writer recorded, or 0.
+  std::uint64_t stated_checksum() const;
 
   /// The sample's source name, and a caption as text; empty when the file has none.
   std::string key(std::int64_t sample) const;

@@ -8,6 +8,7 @@ constexpr const char* kTexts = "text_tokens";
 constexpr const char* kCaptionOffsets = "caption_offsets";
 constexpr const char* kKeys = "keys";
 constexpr const char* kCaptions = "captions";
+constexpr const char* kPictureChecksums = "picture_checksums";
 constexpr const char* kTokenizer = "text_tokenizer";
 
 constexpr const char* kImageVocabulary = "num_image_tokens";
@@ -17,6 +18,9 @@ constexpr const char* kVaeFingerprint = "vae_fingerprint";
 constexpr const char* kVaePath = "vae_path";
 constexpr const char* kCrops = "crops";
 constexpr const char* kRecipe = "recipe";
+constexpr const char* kRecipeText = "recipe_text";
+constexpr const char* kRowsChecksum = "rows_checksum";
+constexpr const char* kFilesBeside = "files_beside";
 constexpr const char* kUnfinished = "unfinished";
 
 }  // namespace dalle::io::token_names

@@ -11,7 +11,9 @@
 #include "io/file.hpp"
 #include "io/file_system.hpp"
 #include "io/hdf5.hpp"
+#include "io/source_marks.hpp"
 #include "io/token_file_names.hpp"
+#include "io/token_file_vae.hpp"
 
 namespace dalle::io {
 namespace fs = std::filesystem;
@@ -56,6 +58,7 @@ struct Datasets {
   hdf5::Dataset texts;
   hdf5::Dataset keys;
   hdf5::Dataset captions;
+  hdf5::Dataset picture_checksums;
   std::optional<hdf5::Dataset> offsets;
 };
 
@@ -68,6 +71,7 @@ struct TokenFileWriter::State {
   hdf5::File file;
   std::optional<Datasets> datasets;
   std::int64_t samples = 0;
+  RowsChecksum checksum;
 
   State(const fs::path& final_path, TokenFormat token_format, const std::string& suffix)
       : path(final_path),
@@ -84,6 +88,7 @@ struct TokenFileWriter::State {
     if (!format.vae_path.empty()) file.add_attribute(names::kVaePath, format.vae_path);
     if (format.crops > 1) file.add_attribute(names::kCrops, format.crops);
     if (!format.recipe.empty()) file.add_attribute(names::kRecipe, format.recipe);
+    if (!format.recipe_text.empty()) file.add_attribute(names::kRecipeText, format.recipe_text);
     if (!format.text_tokenizer.empty()) {
       file.write_strings(names::kTokenizer, {}, {&format.text_tokenizer, 1});
       file.add_attribute(names::kTokenizerFingerprint, fingerprint(format.text_tokenizer));
@@ -93,7 +98,8 @@ struct TokenFileWriter::State {
                             {format.grid_rows, format.grid_columns}),
         file.create_growing(names::kTexts, smallest_type(format.num_text_tokens), {format.text_length}),
         file.create_growing(names::kKeys, hdf5::Type::kString, {}),
-        file.create_growing(names::kCaptions, hdf5::Type::kString, {})};
+        file.create_growing(names::kCaptions, hdf5::Type::kString, {}),
+        file.create_growing(names::kPictureChecksums, hdf5::Type::kInt64, {})};
     file.flush();
   }
 
@@ -147,6 +153,17 @@ TokenFileWriter::TokenFileWriter(const fs::path& path, const TokenFormat& format
 TokenFileWriter::~TokenFileWriter() = default;
 
 std::int64_t TokenFileWriter::samples() const { return state_->samples; }
+RowsChecksum TokenFileWriter::checksum() const { return state_->checksum; }
+
+void TokenFileWriter::add_vae(const ModelView& vae) {
+  write_carried_vae(state_->file, state_->partial.path, vae);
+}
+
+void TokenFileWriter::add_marks(const MarkList& marks) { marks.write_into(state_->file); }
+
+void TokenFileWriter::add_files_beside(const std::string& fingerprints) {
+  state_->file.add_attribute(names::kFilesBeside, fingerprints);
+}
 
 void TokenFileWriter::append(std::span<const EncodedSample> samples) {
   const TokenFormat& format = state_->format;
@@ -154,6 +171,7 @@ void TokenFileWriter::append(std::span<const EncodedSample> samples) {
   std::vector<std::int64_t> images;
   std::vector<std::int64_t> texts;
   std::vector<std::int64_t> offsets;
+  std::vector<std::int64_t> pictures;
   std::vector<std::string> keys;
   std::vector<std::string> captions;
   for (const EncodedSample& sample : samples) {
@@ -162,10 +180,15 @@ void TokenFileWriter::append(std::span<const EncodedSample> samples) {
                     "image ids that do not fill the grid");
     state_->add_row(images, sample, sample.image_ids, format.image_length(), format.num_image_tokens);
     keys.push_back(as_utf8(sample.key));
+    pictures.push_back(static_cast<std::int64_t>(sample.picture_checksum));
+    std::uint64_t of_captions = 0;
     for (const EncodedCaption& caption : sample.captions) {
       state_->add_row(texts, sample, caption.ids, format.text_length, format.num_text_tokens);
       captions.push_back(as_utf8(caption.text));
+      of_captions = add_caption_checksum(
+          of_captions, std::span(caption.ids).first(std::min(std::ssize(caption.ids), format.text_length)));
     }
+    state_->checksum.add_row(image_checksum(sample.image_ids), of_captions);
     offsets.push_back(datasets.texts.rows() + std::ssize(captions));
   }
   if (!datasets.offsets && captions.size() != samples.size()) state_->start_offsets();
@@ -174,11 +197,13 @@ void TokenFileWriter::append(std::span<const EncodedSample> samples) {
   datasets.texts.append(texts);
   datasets.keys.append(keys);
   datasets.captions.append(captions);
+  datasets.picture_checksums.append(pictures);
   state_->samples += std::ssize(samples);
 }
 
 void TokenFileWriter::finish() {
   if (samples() == 0) throw InputError("cannot write " + state_->path.string() + ": there are no samples");
+  state_->file.add_attribute(names::kRowsChecksum, static_cast<std::int64_t>(checksum().value));
   state_->file.flush();
   state_->datasets.reset();
   state_->file.remove_attribute(names::kUnfinished);

@@ -7,9 +7,13 @@
 #include <string>
 #include <vector>
 
+#include "io/model_view.hpp"
+#include "io/row_checksum.hpp"
 #include "io/token_file.hpp"
 
 namespace dalle::io {
+
+class MarkList;
 
 struct EncodedCaption {
   std::string text;
@@ -20,6 +24,7 @@ struct EncodedSample {
   std::string key;
   std::vector<std::int32_t> image_ids;
   std::vector<EncodedCaption> captions;  ///< At least one.
+  std::uint64_t picture_checksum = 0;    ///< Of the file that it was encoded from.
 };
 
 /// Throws InputError, naming `path`, if a token file cannot hold rows of these lengths.
@@ -37,6 +42,12 @@ class TokenFileWriter {
 
   void append(std::span<const EncodedSample> samples);
   std::int64_t samples() const;
+  RowsChecksum checksum() const;
+
+  /// Each at most once, before `finish`.
+  void add_vae(const ModelView& vae);
+  void add_marks(const MarkList& marks);
+  void add_files_beside(const std::string& fingerprints);
   void finish();
 
  private:

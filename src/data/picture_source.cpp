@@ -49,7 +49,8 @@ std::vector<io::Crop> crops_of(const std::string& key, const SampleOptions& opti
 
 bool was_replaced(const PictureSource& source, std::int64_t index, PictureMark mark) {
   try {
-    return source.stamp(index) != mark.stamp && checksum_of(source.picture_bytes(index)) != mark.checksum;
+    return source.stamp(index).value != mark.stamp &&
+           checksum_of(source.picture_bytes(index)) != mark.checksum;
   } catch (const InputError&) {
     return false;
   }
@@ -71,7 +72,7 @@ Sample load_sample(const PictureSource& source, std::int64_t index, const Sample
     }
     if (!options.shape) return sample;
     // The stamp comes first, so that it is never newer than the bytes.
-    const std::uint64_t stamp = options.marks ? source.stamp(index) : 0;
+    const std::uint64_t stamp = options.marks ? source.stamp(index).value : 0;
     const std::string bytes = reading("unreadable file", [&] { return source.picture_bytes(index); });
     if (options.marks) sample.mark = {stamp, checksum_of(bytes)};
     decoded = decode(bytes, options);

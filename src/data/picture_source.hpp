@@ -18,6 +18,14 @@ namespace dalle::data {
 
 enum class Captions { kIgnored, kRequired };
 
+/// What the file system tells of a sample without reading it.
+struct Stamp {
+  /// From the sizes and times of its files, so it changes whenever the picture or the captions may have.
+  std::uint64_t value = 0;
+  std::int64_t picture_bytes = 0;
+  std::int64_t caption_bytes = 0;  ///< 0 unless captions are required.
+};
+
 /// Numbered samples, in one order on every rank and machine. Safe on any thread.
 class PictureSource {
  public:
@@ -44,8 +52,7 @@ class PictureSource {
   virtual std::int64_t passed_over_count() const = 0;
   virtual BadSample passed_over(std::int64_t number) const = 0;
 
-  /// From the size and times of the file that holds the picture, so it changes whenever the picture may have.
-  virtual std::uint64_t stamp(std::int64_t index) const = 0;
+  virtual Stamp stamp(std::int64_t index) const = 0;
 
   /// One line for the user, such as about files that were passed over; usually empty.
   virtual std::string notice() const = 0;

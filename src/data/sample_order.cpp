@@ -103,12 +103,19 @@ HoldOut::HoldOut(std::int64_t rows, std::int64_t validation_samples)
   }
 }
 
+HoldOut HoldOut::of(std::int64_t rows, std::vector<std::int64_t> validation_rows) {
+  HoldOut split(rows, std::ssize(validation_rows));
+  split.chosen_rows_ = std::move(validation_rows);
+  return split;
+}
+
 std::int64_t HoldOut::stretch_start(std::int64_t stretch) const {
   return static_cast<std::int64_t>(static_cast<__int128_t>(stretch) * rows_ / validation_samples_);
 }
 
 // Not always the stretch's first row, which in data that repeats its classes in turn could be one class.
 std::int64_t HoldOut::validation_row(std::int64_t index) const {
+  if (!chosen_rows_.empty()) return chosen_rows_[index];
   constexpr rng::Key kKey = rng::derive(0, "hold out");
   const std::int64_t start = stretch_start(index);
   const auto length = static_cast<std::uint64_t>(stretch_start(index + 1) - start);

@@ -1,11 +1,12 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "base/random.hpp"
 
-/// Which sample comes when. Everything here is a pure function in O(1) memory, so it ignores the rank count
-/// and a checkpoint needs only a position. Changing a formula changes every run's results.
+/// Which sample comes when. Everything here is a pure function, so it ignores the rank count and a
+/// checkpoint needs only a position. Changing a formula changes every run's results.
 namespace dalle::data {
 
 /// Where a seeded permutation of [0, size) sends `index`.
@@ -79,7 +80,10 @@ class HoldOut {
  public:
   /// An InputError unless at least one row is left for training.
   HoldOut(std::int64_t rows, std::int64_t validation_samples);
+  /// Holds out these rows instead, which rise.
+  static HoldOut of(std::int64_t rows, std::vector<std::int64_t> validation_rows);
 
+  std::int64_t rows() const { return rows_; }
   std::int64_t training_samples() const { return rows_ - validation_samples_; }
   std::int64_t validation_samples() const { return validation_samples_; }
 
@@ -92,6 +96,7 @@ class HoldOut {
 
   std::int64_t rows_;
   std::int64_t validation_samples_;
+  std::vector<std::int64_t> chosen_rows_;
 };
 
 }  // namespace dalle::data

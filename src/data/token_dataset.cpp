@@ -8,8 +8,6 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "data/sample_order.hpp"
-#include "data/token_files.hpp"
 #include "io/checksum.hpp"
 
 namespace dalle::data {
@@ -61,6 +59,7 @@ class BatchBuilder {
 }  // namespace
 
 struct TokenDataset::State {
+  TokenDatasetOptions options;
   TokenFiles files;
   std::int64_t crops = files.format().crops;
   HoldOut hold_out;  // Of pictures, each of which has `crops` rows.
@@ -71,12 +70,18 @@ struct TokenDataset::State {
   std::mutex mutex;
   std::map<std::int64_t, Window> windows;  // By lane.
 
-  explicit State(const TokenDatasetOptions& options)
-      : files(options.files),
+  explicit State(TokenDatasetOptions given)
+      : options(std::move(given)),
+        files(options.files),
         hold_out(files.rows() / crops, options.validation_samples),
-        order(training_samples(), options.seed,
-              {.batch_size = options.batch_size, .block_samples = block_samples()}),
+        order(make_order()),
         caption_key(rng::derive(options.seed, "caption choice")) {}
+
+  BlockOrder make_order() const {
+    return {training_samples(),
+            options.seed,
+            {.batch_size = options.batch_size, .block_samples = block_samples()}};
+  }
 
   std::int64_t training_samples() const { return hold_out.training_samples() * crops; }
   std::int64_t training_row(std::int64_t sample) const {
@@ -139,7 +144,16 @@ TokenDataset::~TokenDataset() = default;
 TokenDataset::TokenDataset(TokenDataset&&) noexcept = default;
 TokenDataset& TokenDataset::operator=(TokenDataset&&) noexcept = default;
 
+void TokenDataset::hold_out(HoldOut pictures) {
+  state_->hold_out = std::move(pictures);
+  state_->order = state_->make_order();
+}
+
 const std::vector<fs::path>& TokenDataset::files() const { return state_->files.paths(); }
+const std::vector<TokenFiles::Part>& TokenDataset::parts() const { return state_->files.parts(); }
+std::int64_t TokenDataset::rows() const { return state_->files.rows(); }
+double TokenDataset::ids_per_row() const { return state_->ids() / static_cast<double>(rows()); }
+bool TokenDataset::is_small() const { return state_->ids() <= static_cast<double>(kScanAtStartIds); }
 const io::TokenFormat& TokenDataset::format() const { return state_->files.format(); }
 std::int64_t TokenDataset::training_samples() const { return state_->training_samples(); }
 std::int64_t TokenDataset::validation_samples() const { return state_->hold_out.validation_samples(); }
@@ -179,6 +193,16 @@ TokenBatch TokenDataset::validation_batch(std::int64_t first, std::int64_t count
     builder.add(state_->files.read(row, 1), row);
   }
   return std::move(builder.batch);
+}
+
+std::vector<RowChecksums> TokenDataset::checksums(std::int64_t first_row, std::int64_t count) const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->files.checksums(first_row, count);
+}
+
+std::string TokenDataset::key(std::int64_t row) const {
+  const std::lock_guard lock(state_->mutex);
+  return state_->files.key(row);
 }
 
 std::string TokenDataset::describe_row(std::int64_t row) const {

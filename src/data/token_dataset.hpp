@@ -6,7 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "io/token_file.hpp"
+#include "data/sample_order.hpp"
+#include "data/token_files.hpp"
 
 namespace dalle::data {
 
@@ -37,7 +38,15 @@ class TokenDataset {
   TokenDataset(TokenDataset&&) noexcept;
   TokenDataset& operator=(TokenDataset&&) noexcept;
 
+  /// In place of TokenDatasetOptions::validation_samples, before any batch is asked for.
+  void hold_out(HoldOut pictures);
+
   const std::vector<std::filesystem::path>& files() const;
+  const std::vector<TokenFiles::Part>& parts() const;
+  std::int64_t rows() const;
+  double ids_per_row() const;
+  /// Whether it has at most kScanAtStartIds.
+  bool is_small() const;
 
   /// What the files share; text_length is the longest file's.
   const io::TokenFormat& format() const;
@@ -59,6 +68,10 @@ class TokenDataset {
   /// Of the sizes, vocabularies, VAE, tokenizer and up to 256 evenly spread samples; not of paths, integer
   /// types, compression, the seed or the hold-out.
   const std::string& fingerprint() const;
+
+  std::vector<RowChecksums> checksums(std::int64_t first_row, std::int64_t count) const;
+  /// Empty when the file has none.
+  std::string key(std::int64_t row) const;
 
   /// For messages: "birds.h5 row 17 (gulls/3.jpg)".
   std::string describe_row(std::int64_t row) const;

@@ -4,9 +4,11 @@
 #include <map>
 
 #include "base/error.hpp"
+#include "base/portable.hpp"
 #include "data/path_pattern.hpp"
 #include "io/checksum.hpp"
 #include "io/file_system.hpp"
+#include "io/row_checksum.hpp"
 
 namespace dalle::data {
 namespace fs = std::filesystem;
@@ -137,15 +139,15 @@ TokenFiles::TokenFiles(const std::vector<std::string>& patterns) : paths_(find_f
          {&io::TokenFormat::text_tokenizer, &io::TokenFormat::vae_fingerprint, &io::TokenFormat::vae_path}) {
       if ((format_.*member).empty()) format_.*member = own.*member;
     }
+    if (format_.vae_file.empty()) format_.vae_file = own.vae_file;
     outlines_.push_back(outline_of(file));
-    first_rows_.push_back(rows() + file.samples());
+    parts_.push_back({rows(), file.samples(), file.stated_checksum()});
     captions_ += file.captions();
   }
 }
 
 TokenFiles::Location TokenFiles::locate(std::int64_t row) {
-  const std::size_t number =
-      std::upper_bound(first_rows_.begin(), first_rows_.end(), row) - first_rows_.begin() - 1;
+  const std::size_t number = std::ranges::upper_bound(parts_, row, {}, &Part::first_row) - parts_.begin() - 1;
   const auto found = std::find_if(open_files_.begin(), open_files_.end(),
                                   [&](const auto& open) { return open.first == number; });
   if (found != open_files_.end()) {
@@ -159,7 +161,7 @@ TokenFiles::Location TokenFiles::locate(std::int64_t row) {
       throw InputError(file.path().string() + " has changed since the run began");
     open_files_.emplace_front(number, std::move(file));
   }
-  return {open_files_.front().second, row - first_rows_[number]};
+  return {open_files_.front().second, row - parts_[number].first_row};
 }
 
 TokenBlock TokenFiles::read(std::int64_t first_row, std::int64_t count) {
@@ -171,6 +173,38 @@ TokenBlock TokenFiles::read(std::int64_t first_row, std::int64_t count) {
     done += part;
   }
   return block;
+}
+
+std::vector<RowChecksums> TokenFiles::checksums(std::int64_t first_row, std::int64_t count) {
+  constexpr std::int64_t kIdsAtOnce = 1 << 18;
+  const std::int64_t length = format_.image_length();
+  std::vector<RowChecksums> sums;
+  std::vector<std::int32_t> ids;
+  while (std::ssize(sums) < count) {
+    const auto [file, row] = locate(first_row + std::ssize(sums));
+    const std::int64_t part = std::min(
+        {count - std::ssize(sums), file.samples() - row, ceil_div(kIdsAtOnce, length + format_.text_length)});
+    TokenBlock block;
+    append_rows(file, row, part, block);
+    const std::vector<std::uint64_t> pictures = file.picture_checksums(row, part);
+    for (std::int64_t at = 0; at < part; ++at) {
+      ids.resize(length);
+      block.images.copy(at * length, ids);
+      RowChecksums& own = sums.emplace_back(RowChecksums{io::image_checksum(ids), 0, pictures[at]});
+      for (std::int64_t caption = block.first_captions[at]; caption < block.first_captions[at + 1];
+           ++caption) {
+        ids.resize(block.first_ids[caption + 1] - block.first_ids[caption]);
+        block.texts.copy(block.first_ids[caption], ids);
+        own.captions = io::add_caption_checksum(own.captions, ids);
+      }
+    }
+  }
+  return sums;
+}
+
+std::string TokenFiles::key(std::int64_t row) {
+  const auto [file, own_row] = locate(row);
+  return file.key(own_row);
 }
 
 std::string TokenFiles::describe_row(std::int64_t row) {

@@ -32,19 +32,36 @@ struct TokenBlock {
   std::vector<std::int64_t> first_ids{0};       ///< Of each caption, and after the last.
 };
 
+/// See io/row_checksum.hpp.
+struct RowChecksums {
+  std::uint64_t image = 0;
+  std::uint64_t captions = 0;
+  std::uint64_t picture = 0;  ///< Of the file that the row was encoded from, or 0.
+};
+
 /// Token files that belong together, as one run of rows. Few are open at a time. For one thread at a time.
 class TokenFiles {
  public:
+  /// One file's rows.
+  struct Part {
+    std::int64_t first_row = 0;
+    std::int64_t rows = 0;
+    std::uint64_t stated_checksum = 0;
+  };
+
   /// Opens each file once. Throws InputError unless they agree in sizes, VAE and text tokenizer.
   explicit TokenFiles(const std::vector<std::string>& patterns);
 
   const std::vector<std::filesystem::path>& paths() const { return paths_; }
+  const std::vector<Part>& parts() const { return parts_; }
   /// What the files share; text_length is the longest file's.
   const io::TokenFormat& format() const { return format_; }
-  std::int64_t rows() const { return first_rows_.back(); }
+  std::int64_t rows() const { return parts_.empty() ? 0 : parts_.back().first_row + parts_.back().rows; }
   std::int64_t captions() const { return captions_; }
 
   TokenBlock read(std::int64_t first_row, std::int64_t count);
+  std::vector<RowChecksums> checksums(std::int64_t first_row, std::int64_t count);
+  std::string key(std::int64_t row);
   std::string describe_row(std::int64_t row);
 
  private:
@@ -55,7 +72,7 @@ class TokenFiles {
   Location locate(std::int64_t row);
 
   std::vector<std::filesystem::path> paths_;
-  std::vector<std::int64_t> first_rows_{0};  // One more than there are files.
+  std::vector<Part> parts_;
   std::vector<std::string> outlines_;
   io::TokenFormat format_;
   std::int64_t captions_ = 0;

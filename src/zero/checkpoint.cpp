@@ -174,6 +174,20 @@ void save_state(Engine& engine, const std::filesystem::path& folder, io::Checkpo
   engine.world().together(writer.gather_index(std::move(contents)));
 }
 
+io::TensorMap weights_of(Engine& engine) {
+  engine.settle();
+  io::TensorMap tensors;
+  for (const Entry& entry : entries_of(engine, Load::weights)) {
+    const auto read = [&engine, entry](int64_t first, std::span<float> values) {
+      engine.read(entry.unit, entry.kind, entry.tensor->offset + first, values);
+    };
+    tensors.emplace(entry.info.name, entry.buffer != nullptr
+                                         ? io::TensorView::of(entry.info.shape, *entry.buffer)
+                                         : io::TensorView(entry.info.shape, read));
+  }
+  return tensors;
+}
+
 void load_state(Engine& engine, const io::CheckpointReader& checkpoint, Load what) {
   engine.settle();
   engine.world().together([&] {

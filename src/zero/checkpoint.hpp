@@ -45,6 +45,10 @@ class StateWriter {
 /// A whole save at once. A failure is thrown on every rank.
 void save_state(Engine& engine, const std::filesystem::path& folder, io::CheckpointContents contents);
 
+/// The weights and buffers of an engine that holds them whole, under their names in a checkpoint. They are
+/// read from the engine, on the main thread.
+io::TensorMap weights_of(Engine& engine);
+
 enum class Load { weights, everything };
 
 /// Each rank reads the ranges that it holds, whatever layout wrote them. A missing or misshapen tensor, or a

@@ -393,7 +393,7 @@ TEST_F(Sources, APictureWithOtherBytesCountsAsReplacedInEveryForm) {
     const PictureMark mark =
         load_sample(*open(), 0, {.shape = io::PictureShape{2}, .captions = Captions::kIgnored, .marks = true})
             .mark;
-    EXPECT_EQ(open()->stamp(0), mark.stamp) << name;
+    EXPECT_EQ(open()->stamp(0).value, mark.stamp) << name;
     write_all(black);
     EXPECT_FALSE(was_replaced(*open(), 0, mark)) << name;
     write_all(std::string(black.size(), 'x'));

@@ -154,7 +154,17 @@ class FolderReader final : public SampleReader {
            (options_.names_caption_field() && first.captions(options_) != captions(entry));
   }
 
-  std::uint64_t stamp(const Entry& entry) const override { return file_stamp(root_ / entry.key); }
+  Stamp stamp(const Entry& entry) const override {
+    Stamp all = file_stamp(root_ / entry.key);
+    if (options_.captions == Captions::kIgnored) return all;
+    for (const std::string& suffix : caption_suffixes_) {
+      const Stamp caption = file_stamp(root_ / (std::string(stem_of(entry.key)) + suffix));
+      if (caption.value == 0) continue;
+      all.value = rng::derive(all.value, caption.value);
+      all.caption_bytes += caption.picture_bytes;
+    }
+    return all;
+  }
 
  private:
   CaptionFile caption_file(const Entry& entry, bool json_only) const {

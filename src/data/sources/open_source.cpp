@@ -56,7 +56,7 @@ class IndexedSource final : public PictureSource {
   std::string picture_bytes(std::int64_t index) const override {
     return reader_->picture_bytes(index_.at(index));
   }
-  std::uint64_t stamp(std::int64_t index) const override { return reader_->stamp(index_.at(index)); }
+  Stamp stamp(std::int64_t index) const override { return reader_->stamp(index_.at(index)); }
   bool was_misread(std::int64_t index) const override {
     try {
       return reader_->was_misread(index_.at(index));
@@ -180,11 +180,11 @@ class IndexedSource final : public PictureSource {
 
 }  // namespace
 
-std::uint64_t file_stamp(const fs::path& path) {
+Stamp file_stamp(const fs::path& path) {
   const io::FileStatus status = io::status_of(path);
-  if (!status.exists()) return 0;
+  if (!status.exists()) return {};
   const std::int64_t facts[] = {status.size, status.modified, status.changed};
-  return io::checksum(std::as_bytes(std::span(facts)));
+  return {io::checksum(std::as_bytes(std::span(facts))), status.size};
 }
 
 std::unique_ptr<PictureSource> open_picture_source(const SourceOptions& options, const Ranks& ranks) {

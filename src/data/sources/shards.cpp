@@ -223,10 +223,11 @@ class ShardReader final : public SampleReader {
 
   bool was_misread(const Entry& entry) const override { return caption_file(entry).was_misread(options_); }
 
-  std::uint64_t stamp(const Entry& entry) const override {
-    const std::int64_t shard = Place::from(entry.value).shard;
-    if (stamps_[shard] == 0) stamps_[shard] = file_stamp(shards_[shard]);
-    return stamps_[shard];
+  Stamp stamp(const Entry& entry) const override {
+    const Place place = Place::from(entry.value);
+    if (stamps_[place.shard] == 0) stamps_[place.shard] = file_stamp(shards_[place.shard]).value;
+    return {stamps_[place.shard], place.picture.size,
+            options_.captions == Captions::kRequired ? place.caption.size : 0};
   }
 
  private:

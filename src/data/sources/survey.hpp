@@ -38,7 +38,7 @@ class SampleReader {
   virtual std::string picture_bytes(const Entry& entry) const = 0;
   virtual std::vector<std::string> captions(const Entry& entry) const = 0;
   virtual bool was_misread(const Entry&) const { return false; }
-  virtual std::uint64_t stamp(const Entry& entry) const = 0;
+  virtual Stamp stamp(const Entry& entry) const = 0;
 };
 
 /// A folder of shards gives their layout, and leaves the index empty.
@@ -54,7 +54,7 @@ std::unique_ptr<SampleReader> shard_reader(const Layout& layout, const SourceOpt
 Layout survey_table(const std::filesystem::path& table, const SourceOptions& options, RecordIndex& index);
 std::unique_ptr<SampleReader> table_reader(const Layout& layout);
 
-/// A checksum of the file's size and of the times of its last changes; 0 if it is missing.
-std::uint64_t file_stamp(const std::filesystem::path& path);
+/// As if the file were a picture; zeros if it is missing.
+Stamp file_stamp(const std::filesystem::path& path);
 
 }  // namespace dalle::data

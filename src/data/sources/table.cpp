@@ -140,8 +140,9 @@ class TableReader final : public SampleReader {
     return parse_captions(entry.value.front() == kCaptions ? std::string_view(entry.value).substr(1) : "");
   }
 
-  std::uint64_t stamp(const Entry& entry) const override {
-    return file_stamp(find_file(root_, entry.key).value_or(""));
+  Stamp stamp(const Entry& entry) const override {
+    const Stamp picture = file_stamp(find_file(root_, entry.key).value_or(""));
+    return {rng::derive(picture.value, entry.value), picture.picture_bytes, std::ssize(entry.value)};
   }
 
  private:

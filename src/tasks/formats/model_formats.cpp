@@ -5,6 +5,7 @@
 #include "base/error.hpp"
 #include "io/file_system.hpp"
 #include "io/run_folder.hpp"
+#include "io/token_file_vae.hpp"
 #include "tasks/formats/clip_files.hpp"
 #include "tasks/formats/dalle_pytorch_import.hpp"
 #include "tasks/formats/deepspeed_folder.hpp"
@@ -44,6 +45,7 @@ io::ModelView import_foreign(const ModelSource& source) {
 }
 
 io::ModelView import_file(const fs::path& path, const fs::path& vae_config) {
+  if (io::is_token_file_with_vae(path)) return io::read_carried_vae(path);
   const io::TensorFile file = io::open_tensor_file(path);
   const ModelSource source{path, &file, vae_config};
   const std::optional<ExportRecord> record = ExportRecord::in(file);
