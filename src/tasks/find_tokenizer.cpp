@@ -74,18 +74,20 @@ void ask_for_tokenizer(const StoredModel& model) {
                         "trained with in text.tokenizer (--bpe_path). ";
   if (const int64_t ids = model.settings.integer("model.num_text_tokens");
       ids != data::text::kClipVocabulary) {
-    message += "It has " + std::to_string(ids) + " text ids, which points to a YouTokenToMe model or a " +
-               "tokenizer.json (with --chinese, bert-base-chinese's). ";
+    message +=
+        "It has " + std::to_string(ids) + " text ids, which points to a YouTokenToMe model or a " +
+        "tokenizer.json (with --chinese, bert-base-chinese's), or to the run that it was exported from. ";
   }
   throw InputError(message + "The usual one is OpenAI CLIP's merges file, with 49408 ids; " +
                    data::text::where_the_merges_lie());
 }
 
-void check_foreign_vocabulary(const StoredModel& model, const data::TextTokenizer* tokenizer) {
-  if (model.is_foreign() && !model.checkpoint.has_text(stored::kTextTokenizer) &&
-      (tokenizer == nullptr || tokenizer->serialize().starts_with(data::kBpeKind))) {
-    ask_for_tokenizer(model);
-  }
+void check_foreign_vocabulary(const StoredModel& model, const data::TextTokenizer* tokenizer, bool is_named) {
+  if (!model.is_foreign() || model.checkpoint.has_text(stored::kTextTokenizer)) return;
+  if (tokenizer == nullptr) ask_for_tokenizer(model);
+  const bool may_be_own =
+      is_named && tokenizer->vocabulary_size() == model.settings.integer("model.num_text_tokens");
+  if (!may_be_own && tokenizer->serialize().starts_with(data::kBpeKind)) ask_for_tokenizer(model);
 }
 
 }  // namespace dalle::tasks

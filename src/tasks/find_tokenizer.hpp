@@ -27,8 +27,10 @@ std::unique_ptr<data::TextTokenizer> find_tokenizer(const Context& context, cons
 /// Throws the InputError for a foreign model whose tokenizer is needed: it says where the file lies.
 [[noreturn]] void ask_for_tokenizer(const StoredModel& model);
 
-/// Asks for it if `model` is foreign and records none, and `tokenizer` is null or a BPE that we learnt, which
-/// that model cannot know.
-void check_foreign_vocabulary(const StoredModel& model, const data::TextTokenizer* tokenizer);
+/// Asks for it if `model` is foreign and records none, and `tokenizer` is null or a BPE that we learnt. Only
+/// an export of ours that lost its record knows such a BPE, so it must be named by the user and have the
+/// model's size.
+void check_foreign_vocabulary(const StoredModel& model, const data::TextTokenizer* tokenizer,
+                              bool is_named = true);
 
 }  // namespace dalle::tasks

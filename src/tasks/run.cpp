@@ -1,4 +1,3 @@
-#include "io/run_folder.hpp"
 #include "tasks/encoding/into_run.hpp"
 #include "tasks/tasks.hpp"
 #include "tasks/training/run_export.hpp"
@@ -6,7 +5,6 @@
 namespace dalle::tasks {
 
 void run(const Context& context, config::Settings settings) {
-  if (settings.task() != config::Task::train_clip) check_run_export(context, settings, nullptr);
   switch (settings.task()) {
     case config::Task::encode:
       return encode(context, settings);
@@ -15,19 +13,16 @@ void run(const Context& context, config::Settings settings) {
     case config::Task::evaluate:
       return evaluate(context, settings);
     case config::Task::train_vae:
-      train_vae(context, settings);
-      break;
+      return train_vae(context, settings);
     case config::Task::train_clip:
-      train_clip(context, settings);
-      break;
+      return train_clip(context, settings);
     case config::Task::train_dalle:
-      if (!settings.has("data.tokens"))
+      if (!settings.has("data.tokens")) {
+        check_run_export(context, settings, nullptr);
         settings.set("data.tokens", encode_into_run(context, settings).string());
-      train_dalle(context, settings);
-      break;
+      }
+      return train_dalle(context, settings);
   }
-  if (settings.has("train.export"))
-    export_run(context, settings, io::resolve_checkpoint(settings.path("output")));
 }
 
 }  // namespace dalle::tasks

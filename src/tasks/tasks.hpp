@@ -6,8 +6,7 @@
 /// Each task checks all of its input before it writes anything.
 namespace dalle::tasks {
 
-/// Runs the task that the settings name. Before train_dalle it encodes pictures that have no token file, and
-/// after any training it writes train.export.
+/// Runs the task that the settings name. Before train_dalle it encodes pictures that have no token file.
 void run(const Context& context, config::Settings settings);
 
 void train_vae(const Context& context, config::Settings settings);

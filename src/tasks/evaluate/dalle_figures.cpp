@@ -93,7 +93,7 @@ class DalleTest {
                        checkpoint.has_text(stored::kTextTokenizer) ? checkpoint.text(stored::kTextTokenizer)
                                                                    : tokens_.format().text_tokenizer,
                        dalle.name(), model_.config().num_text_tokens);
-    check_foreign_vocabulary(dalle, tokenizer_.get());
+    check_foreign_vocabulary(dalle, tokenizer_.get(), settings_.has("text.tokenizer"));
     if (!tokenizer_)
       throw InputError(
           "evaluate.clip needs the captions as text; name the DALL-E's tokenizer in text.tokenizer");

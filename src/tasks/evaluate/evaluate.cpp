@@ -6,9 +6,11 @@
 #include "base/error.hpp"
 #include "io/file.hpp"
 #include "io/file_system.hpp"
+#include "io/streams.hpp"
 #include "tasks/blame.hpp"
 #include "tasks/evaluate/evaluation.hpp"
 #include "tasks/format.hpp"
+#include "tasks/keep_aside.hpp"
 #include "tasks/tasks.hpp"
 
 namespace dalle::tasks {
@@ -85,7 +87,11 @@ void evaluate(const Context& context, const config::Settings& settings) {
   context.world.on_root([&] {
     blaming("output", [&] {
       io::create_folder(output);
-      io::replace_file(output / kFileName, json_of(model, figures));
+      const fs::path file = output / kFileName;
+      const std::string text = json_of(model, figures);
+      if (io::is_file(file) && io::read_start(file, std::ssize(text) + 1) != text)
+        keep_copy_aside(file, context.console);
+      io::replace_file(file, text);
     });
   });
   context.console.info("wrote " + (output / kFileName).string());

@@ -42,7 +42,10 @@ void adopt_model_settings(config::Settings& settings, const StoredModel& source)
   for (const config::Difference& change : differences(source.settings, settings)) {
     if (!source.settings.has(change.key)) continue;
     const bool is_fixed = change.on_resume == config::OnResume::never;
-    if (!is_fixed && (config::section_of(change.key) != "model" || settings.given(change.key))) continue;
+    const bool is_inherited =
+        config::section_of(change.key) == "model" ||
+        (change.key == "data.image_size" && settings.task() != config::Task::train_dalle);
+    if (!is_fixed && (!is_inherited || settings.given(change.key))) continue;
     if (settings.given(change.key) || change.key == "task") {
       throw InputError(change.key + " is " + change.new_value + ", but " + change.old_value + " in " +
                        source.name() +
@@ -98,6 +101,11 @@ RunHistory::RunHistory(const Context& context, config::Settings& settings)
     context.console.warning(settings.path("train.init_from").string() + " is not read, since " +
                             folder_.root().string() +
                             " holds a run that continues; to start from it, choose another output");
+    if (resumed_->settings.has("train.init_from")) {
+      settings.set("train.init_from", resumed_->settings.value("train.init_from"));
+    } else {
+      settings.rule_out("train.init_from");
+    }
   }
   if (!resumed_)
     initial_ = open_model(context, settings.path("train.init_from"), "train.init_from", settings.task());

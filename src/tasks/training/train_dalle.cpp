@@ -40,6 +40,7 @@ class DalleCourse : public Course {
   DalleCourse(const Context& context, config::Settings& settings, const RunHistory& history)
       : context_(context),
         seed_(settings.integer("seed")),
+        names_tokenizer_(settings.has("text.tokenizer")),
         tokens_(open_tokens(context, settings)),
         origin_(tokens_.files().front().string()),
         model_(dalle_config(settings)),
@@ -58,6 +59,8 @@ class DalleCourse : public Course {
   nn::ParameterSet& parameters() override { return model_.parameters(); }
   int64_t training_samples() const override { return tokens_.training_samples(); }
   std::string data_fingerprint() const override { return tokens_.fingerprint(); }
+  const data::TextTokenizer* tokenizer() const override { return tokenizer_.get(); }
+  const ImageTokenizer* vae() const override { return vae_.get(); }
 
   void check_vocabularies(const StoredModel& other) const override {
     const io::CheckpointReader& checkpoint = other.checkpoint;
@@ -71,7 +74,7 @@ class DalleCourse : public Course {
       throw InputError(origin_ + " has another text vocabulary than " + other.name() +
                        "; encode the pictures with text.tokenizer set to that model");
     }
-    if (tokenizer_) check_foreign_vocabulary(other, tokenizer_.get());
+    if (tokenizer_) check_foreign_vocabulary(other, tokenizer_.get(), names_tokenizer_);
   }
 
   void rehearse(nn::Pass& pass, int64_t samples, const LossTotals& totals) const override {
@@ -208,6 +211,7 @@ class DalleCourse : public Course {
 
   const Context& context_;
   rng::Key seed_;
+  bool names_tokenizer_;
   data::TokenDataset tokens_;
   std::string origin_;
   models::Dalle model_;

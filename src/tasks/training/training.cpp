@@ -14,6 +14,7 @@
 #include "tasks/stop_request.hpp"
 #include "tasks/training/initial_weights.hpp"
 #include "tasks/training/milestones.hpp"
+#include "tasks/training/run_export.hpp"
 #include "tasks/training/run_files.hpp"
 #include "tasks/training/run_record.hpp"
 #include "tasks/training/save_schedule.hpp"
@@ -48,13 +49,14 @@ class Training {
         engine_(context.world, context.device(), context.collectives(), course.parameters(),
                 engine_options(settings)) {}
 
-  void run(RunHistory& history) {
+  /// Returns the checkpoint that the run ends with.
+  fs::path run(RunHistory& history) {
     load(history);
     last_step_ = last_step(settings_, course_.training_samples(), position_);
     if (position_.step >= last_step_) {
       context_.console.info(folder_.root().string() + " has already reached step " +
                             std::to_string(position_.step) + "; raise train.steps or train.epochs to go on");
-      return;
+      return history.resumed()->checkpoint.folder();
     }
     options_ = step_options(settings_, course_.training_samples(), last_step_);
     stepper_.emplace(engine_, course_, options_);
@@ -75,6 +77,7 @@ class Training {
       stop_.stop("step " + std::to_string(position_.step) + " is saved in " + saver_->newest()->string());
     context_.console.finish_progress();
     context_.console.info("the model is in " + saver_->newest()->string());
+    return *saver_->newest();
   }
 
  private:
@@ -114,7 +117,7 @@ class Training {
       blaming("output", [&] {
         history.take_over_folder();
         keep_users_files(folder_, settings_, context_.console);
-        write_record(folder_, recorded_settings_);
+        write_record(folder_, "# Written by " + context_.version + ".\n" + recorded_settings_);
       });
       context_.console.attach_log(folder_.log_file());
     });
@@ -334,8 +337,10 @@ void train(const Context& context, config::Settings& settings, RunHistory& histo
     course.check_vocabularies(*resumed);
   }
   if (const StoredModel* initial = history.initial()) course.check_vocabularies(*initial);
+  check_run_export(context, settings, &course);
   fit_to_device(context, settings, history, course);
-  Training(context, settings, course).run(history);
+  const fs::path checkpoint = Training(context, settings, course).run(history);
+  export_run(context, settings, checkpoint);
 }
 
 }  // namespace dalle::tasks
