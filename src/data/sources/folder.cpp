@@ -192,6 +192,8 @@ std::string describe_files(const SuffixCounts& counts) {
 
 }  // namespace
 
+bool has_shards(const fs::path& folder) { return !Listing(folder).shards.empty(); }
+
 Layout survey_folder(const fs::path& folder, const SourceOptions& options, RecordIndex& index,
                      RecordIndex& passed_over) {
   Listing listing(folder);

@@ -5,6 +5,7 @@
 #include "base/ascii.hpp"
 #include "base/error.hpp"
 #include "data/path_pattern.hpp"
+#include "data/sources/source_kind.hpp"
 #include "data/sources/survey.hpp"
 #include "io/checksum.hpp"
 #include "io/file_system.hpp"
@@ -22,6 +23,22 @@ std::size_t language_tag_length(std::string_view line) {
   const std::size_t end = line.find_first_not_of("abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_@-");
   return end >= 2 && end != std::string_view::npos && line.substr(end).starts_with(kEnd) ? end + kEnd.size()
                                                                                          : 0;
+}
+
+/// Throws InputError for a file that is neither a shard nor a table.
+bool is_tar(const fs::path& path) {
+  constexpr std::size_t kMarkOffset = 257;
+  const std::string head = io::read_up_to(io::File(path, io::File::Mode::kRead), 0, kMarkOffset + 6);
+  const std::string name = lower_ascii(path.filename().string());
+  if (name.ends_with(".tar") || name.ends_with(".tgz") || name.find(".tar.") != std::string::npos)
+    return true;
+  if (head.find("ustar", kMarkOffset) == kMarkOffset && head.find('\0') != std::string::npos) return true;
+  const auto refuse = [&](const std::string& reason) { throw InputError(path.string() + ' ' + reason); };
+  if (!io::compression_of(head).empty()) refuse("is compressed; decompress it first");
+  if (head.starts_with("PK\3\4")) refuse("is a zip file or a workbook; unpack it, or save it as CSV");
+  if (head.starts_with("PAR1")) refuse("is a Parquet file; name the tar shards beside it, or save it as CSV");
+  if (io::starts_like_a_picture(head)) refuse("is one picture; name its folder");
+  return false;
 }
 
 class IndexedSource final : public PictureSource {
@@ -100,23 +117,6 @@ class IndexedSource final : public PictureSource {
     return {.kind = Layout::kShards, .names = {shards.begin(), shards.end()}};
   }
 
-  /// Throws InputError for a file that is neither a shard nor a table.
-  static bool is_tar(const fs::path& path) {
-    constexpr std::size_t kMarkOffset = 257;
-    const std::string head = io::read_up_to(io::File(path, io::File::Mode::kRead), 0, kMarkOffset + 6);
-    const std::string name = lower_ascii(path.filename().string());
-    if (name.ends_with(".tar") || name.ends_with(".tgz") || name.find(".tar.") != std::string::npos)
-      return true;
-    if (head.find("ustar", kMarkOffset) == kMarkOffset && head.find('\0') != std::string::npos) return true;
-    const auto refuse = [&](const std::string& reason) { throw InputError(path.string() + ' ' + reason); };
-    if (!io::compression_of(head).empty()) refuse("is compressed; decompress it first");
-    if (head.starts_with("PK\3\4")) refuse("is a zip file or a workbook; unpack it, or save it as CSV");
-    if (head.starts_with("PAR1"))
-      refuse("is a Parquet file; name the tar shards beside it, or save it as CSV");
-    if (io::starts_like_a_picture(head)) refuse("is one picture; name its folder");
-    return false;
-  }
-
   void share_layout(const Ranks& ranks) {
     std::string own(1, layout_.kind);
     append_record(own, {layout_.root, layout_.notice});
@@ -185,6 +185,17 @@ Stamp file_stamp(const fs::path& path) {
   if (!status.exists()) return {};
   const std::int64_t facts[] = {status.size, status.modified, status.changed};
   return {io::checksum(std::as_bytes(std::span(facts))), status.size};
+}
+
+SourceKind kind_of_source(const std::string& path, bool prefers_shards) {
+  const std::vector<fs::path> paths = expand_pattern(path, "shard");
+  if (paths.size() > 1) return SourceKind::kShards;
+  const fs::path& only = paths.at(0);
+  if (io::is_folder(only))
+    return prefers_shards && has_shards(only) ? SourceKind::kShards : SourceKind::kFolder;
+  if (!io::is_file(only)) return SourceKind::kUnknown;
+  if (is_tar(only)) return SourceKind::kShards;
+  return is_json_table(only, {}) ? SourceKind::kJsonTable : SourceKind::kDelimitedTable;
 }
 
 std::unique_ptr<PictureSource> open_picture_source(const SourceOptions& options, const Ranks& ranks) {

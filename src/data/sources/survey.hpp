@@ -41,6 +41,7 @@ class SampleReader {
   virtual Stamp stamp(const Entry& entry) const = 0;
 };
 
+bool has_shards(const std::filesystem::path& folder);
 /// A folder of shards gives their layout, and leaves the index empty.
 Layout survey_folder(const std::filesystem::path& folder, const SourceOptions& options, RecordIndex& index,
                      RecordIndex& passed_over);
@@ -51,6 +52,7 @@ void survey_shards(Layout& layout, const SourceOptions& options, const Ranks& ra
                    RecordIndex& passed_over);
 std::unique_ptr<SampleReader> shard_reader(const Layout& layout, const SourceOptions& options);
 
+bool is_json_table(const std::filesystem::path& table, const SourceOptions& options);
 Layout survey_table(const std::filesystem::path& table, const SourceOptions& options, RecordIndex& index);
 std::unique_ptr<SampleReader> table_reader(const Layout& layout);
 

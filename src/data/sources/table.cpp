@@ -23,14 +23,6 @@ constexpr char kFlaw = 'f';
 
 constexpr std::int64_t kProbes = 64;
 
-bool is_json(const fs::path& table, const SourceOptions& options) {
-  const std::string suffix = lower_suffix_of(table.string());
-  if (suffix == ".csv" || suffix == ".tsv") return false;
-  if (suffix == ".json" || suffix == ".jsonl" || suffix == ".ndjson") return true;
-  const int first = TextStream(table, options.encoding).sgetc();
-  return first == '{' || first == '[';
-}
-
 /// As a folder would list the picture: with forward slashes, and below `home` if it is there.
 std::string key_of(std::string_view cell, const std::string& home) {
   std::string path(trimmed(cell));
@@ -151,6 +143,14 @@ class TableReader final : public SampleReader {
 
 }  // namespace
 
+bool is_json_table(const fs::path& table, const SourceOptions& options) {
+  const std::string suffix = lower_suffix_of(table.string());
+  if (suffix == ".csv" || suffix == ".tsv") return false;
+  if (suffix == ".json" || suffix == ".jsonl" || suffix == ".ndjson") return true;
+  const int first = TextStream(table, options.encoding).sgetc();
+  return first == '{' || first == '[';
+}
+
 Layout survey_table(const fs::path& table, const SourceOptions& options, RecordIndex& index) {
   const std::string home = (fs::absolute(possible_roots(table, options).front()) / "").lexically_normal();
   RecordSorter rows;
@@ -160,7 +160,7 @@ Layout survey_table(const fs::path& table, const SourceOptions& options, RecordI
     rows.add({key.empty() ? row.place : key,
               flaw.empty() ? kCaptions + row.captions : kFlaw + ("bad row: " + row.place + ' ' + flaw)});
   };
-  (is_json(table, options) ? read_json_table : read_delimited)(table, options, sink);
+  (is_json_table(table, options) ? read_json_table : read_delimited)(table, options, sink);
   merge_rows(rows, index);
   if (index.size() == 0) throw InputError(table.string() + " lists no pictures");
   return {.kind = Layout::kTable,
