@@ -1,10 +1,13 @@
 #include "tasks/encoding/into_run.hpp"
 #include "tasks/tasks.hpp"
 #include "tasks/training/run_export.hpp"
+#include "tasks/unused_keys.hpp"
 
 namespace dalle::tasks {
 
 void run(const Context& context, config::Settings settings) {
+  // evaluate must first see what kind its model is.
+  if (settings.task() != config::Task::evaluate) rule_out_unused_keys(context, settings);
   switch (settings.task()) {
     case config::Task::encode:
       return encode(context, settings);

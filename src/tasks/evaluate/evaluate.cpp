@@ -12,6 +12,7 @@
 #include "tasks/format.hpp"
 #include "tasks/keep_aside.hpp"
 #include "tasks/tasks.hpp"
+#include "tasks/unused_keys.hpp"
 
 namespace dalle::tasks {
 namespace {
@@ -25,26 +26,6 @@ StoredModel open_measured(const Context& context, const config::Settings& settin
     return open_model(context, settings.path("evaluate.model"), vae_config_path(settings));
   } catch (const InputError& error) {
     throw InputError(std::string("evaluate.model: ") + error.what());
-  }
-}
-
-void note_unused_keys(const Evaluation& evaluation) {
-  using enum config::Task;
-  const config::Task task = evaluation.model.settings.task();
-  std::vector<std::string> unused;
-  if (task != train_clip)
-    unused.insert(unused.end(), {"evaluate.classes", "evaluate.classes_file", "evaluate.templates"});
-  if (task != train_dalle)
-    unused.insert(unused.end(), {"evaluate.clip", "evaluate.num_images", "data.tokens"});
-  if (task == train_vae) unused.insert(unused.end(), {"evaluate.batch_size", "evaluate.precision"});
-  if (task == train_dalle) {
-    unused.emplace_back("data.source");
-    unused.insert(unused.end(), kSourceKeys.begin(), kSourceKeys.end());
-  }
-  for (const std::string& key : unused) {
-    if (evaluation.settings.given(key))
-      evaluation.context.console.notice(key + " has no effect: " + evaluation.model.name() +
-                                        " is a model from " + std::string(task_name(task)));
   }
 }
 
@@ -76,10 +57,10 @@ void evaluate(const Context& context, const config::Settings& settings) {
                        " into a folder");
   });
   const StoredModel model = open_measured(context, settings);
-  const Evaluation evaluation{context, settings, model};
-  note_unused_keys(evaluation);
-
   const config::Task task = model.settings.task();
+  config::Settings in_force = settings;
+  rule_out_unused_keys(context, in_force, task);
+  const Evaluation evaluation{context, in_force, model};
   const std::vector<Metric> figures = task == config::Task::train_clip    ? evaluate_clip(evaluation)
                                       : task == config::Task::train_dalle ? evaluate_dalle(evaluation)
                                                                           : evaluate_vae(evaluation);

@@ -1,0 +1,219 @@
+#include "tasks/unused_keys.hpp"
+
+#include <algorithm>
+#include <initializer_list>
+#include <string_view>
+#include <utility>
+
+#include "base/error.hpp"
+#include "config/text.hpp"
+#include "data/sources/source_kind.hpp"
+#include "io/file_system.hpp"
+#include "tasks/device_fit.hpp"
+#include "tasks/pretrained_vaes.hpp"
+#include "tasks/stored_model.hpp"
+
+namespace dalle::tasks {
+namespace {
+
+using config::Settings;
+using config::Task;
+using data::SourceKind;
+using Keys = std::initializer_list<const char*>;
+
+/// What the files tell. Each is looked up only if a key depends on it.
+struct Findings {
+  SourceKind source = SourceKind::kUnknown;
+  bool vae_is_no_vqgan = false;
+  /// data.tokens is the file that this run made of data.source.
+  bool tokens_are_own = false;
+};
+
+bool is_no_vqgan(const Settings& settings) {
+  StoredModel vae = read_model(settings.path("vae.path"), settings.path("vae.config"));
+  if (vae.carries_vae()) vae = read_carried_vae(vae, settings.path("vae.config"));
+  return !vae.checkpoint.has_attribute(stored::kArchitecture) ||
+         vae.checkpoint.string(stored::kArchitecture) != stored::kVqgan;
+}
+
+Findings look_at_files(const Settings& settings) {
+  const auto has = [&](const char* key) { return settings.has(key); };
+  Findings found;
+  try {
+    if (has("data.tokens") && has("data.source") && has("output")) {
+      const auto files = settings.paths("data.tokens");
+      found.tokens_are_own = files.size() == 1 && io::real_path(files.front()).parent_path() / "" ==
+                                                      io::real_path(settings.path("output")) / "";
+    }
+    if (has("data.source") && std::ranges::any_of(Keys{"data.wds", "data.image_column", "data.caption_column",
+                                                       "data.image_root", "data.delimiter", "data.encoding"},
+                                                  has))
+      found.source = data::kind_of_source(settings.text("data.source"), has("data.wds"));
+    found.vae_is_no_vqgan = has("vae.config") && has("vae.path") && is_no_vqgan(settings);
+  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): the task says what is wrong with its inputs.
+  }
+  return found;
+}
+
+class Rules {
+ public:
+  Rules(Settings& settings, Findings found) : settings_(settings), found_(found) {}
+
+  /// `precision` is that of training.
+  std::vector<std::string> apply(std::optional<DType> precision, std::optional<Task> evaluated) {
+    if (evaluated) evaluation(*evaluated);
+    inputs();
+    source();
+    if (config::find_setting("train.steps")->applies_to(settings_.task())) {
+      training();
+      schedule();
+      if (precision) loss_scale(*precision);
+    }
+    if (settings_.task() == Task::generate) sampling();
+    swap_folder();
+    return std::move(lines_);
+  }
+
+ private:
+  bool has(const char* key) const { return settings_.has(key); }
+  bool is(const char* key, std::initializer_list<std::string_view> values) const {
+    return std::ranges::count(values, settings_.text(key)) > 0;
+  }
+
+  void unused_if(bool condition, Keys keys, const std::string& reason) {
+    std::vector<std::string> named;
+    for (const char* key : keys) {
+      if (condition && settings_.rule_out(key)) named.emplace_back(key);
+    }
+    if (!named.empty())
+      lines_.push_back(config::join(named, ", ") + (named.size() == 1 ? " has" : " have") +
+                       " no effect, since " + reason);
+  }
+
+  void no_source_if(bool condition, const std::string& reason) {
+    unused_if(condition,
+              {"data.source", "data.wds", "data.image_column", "data.caption_column", "data.image_root",
+               "data.delimiter", "data.max_captions", "data.image_size", "data.resize_ratio", "data.crops",
+               "data.max_bad_share", "text.vocab_size", "text.truncate_captions", "vae.gumbel_noise"},
+              reason);
+    unused_if(condition && !has("evaluate.classes_file"), {"data.encoding"}, reason);
+  }
+
+  void inputs() {
+    no_source_if(settings_.task() == Task::train_dalle && has("data.tokens") && !found_.tokens_are_own,
+                 "data.tokens is already encoded");
+    for (const std::string key : {"text.tokenizer", "train.init_from"})
+      unused_if(settings_.has(key), {"text.vocab_size"}, "with " + key + " no tokenizer is learnt");
+    unused_if(has("vae.path"), {"vae.pretrained"}, "vae.path names the VAE");
+    unused_if(found_.vae_is_no_vqgan ||
+                  (!has("vae.path") && has("vae.pretrained") && is("vae.pretrained", {"openai"})),
+              {"vae.config"}, "the VAE is no VQGAN");
+  }
+
+  void source() {
+    const SourceKind kind = found_.source;
+    const bool is_table = kind == SourceKind::kDelimitedTable || kind == SourceKind::kJsonTable;
+    const bool is_no_table = kind == SourceKind::kFolder || kind == SourceKind::kShards;
+    unused_if(is_no_table, {"data.image_column", "data.image_root", "data.delimiter"},
+              "data.source is no table");
+    unused_if(kind == SourceKind::kJsonTable, {"data.delimiter"}, "data.source is JSON");
+    unused_if(is_table || kind == SourceKind::kFolder, {"data.wds"}, "data.source has no tar shards");
+    if (settings_.task() != Task::train_vae) return;
+    unused_if(true, {"data.max_captions"}, "a VAE reads no captions");
+    unused_if(is_no_table, {"data.caption_column", "data.encoding"}, "a VAE reads no captions");
+  }
+
+  void training() {
+    const bool previews = settings_.integer("train.sample_every") > 0;
+    unused_if(!previews, {"train.sample_prompts"}, "train.sample_every is 0");
+    unused_if(previews && settings_.task() == Task::train_clip, {"train.sample_every"},
+              "CLIP has no previews");
+    unused_if(settings_.integer("data.validation_samples") == 0, {"train.validate_every"},
+              "data.validation_samples is 0");
+    unused_if(!has("train.init_from"), {"train.init_optimizer"}, "train.init_from is not set");
+    unused_if(settings_.real("train.anneal_rate") == 0, {"train.temp_min"}, "train.anneal_rate is 0");
+  }
+
+  void schedule() {
+    const auto only_for = [&](std::initializer_list<std::string_view> schedules, Keys keys) {
+      unused_if(!is("optimizer.schedule", schedules), keys,
+                "optimizer.schedule is " + config::in_quotes(settings_.text("optimizer.schedule")));
+    };
+    only_for({"linear", "cosine", "flat_cosine", "plateau", "exponential"}, {"optimizer.min_learning_rate"});
+    only_for({"linear", "cosine", "flat_cosine", "WarmupDecayLR", "WarmupCosineLR"},
+             {"optimizer.total_num_steps"});
+    only_for({"plateau"}, {"optimizer.plateau_factor", "optimizer.plateau_patience",
+                           "optimizer.plateau_cooldown", "optimizer.plateau_every"});
+    only_for({"exponential"}, {"optimizer.lr_decay_rate"});
+    only_for({"WarmupLR", "WarmupDecayLR", "WarmupCosineLR"}, {"optimizer.warmup_type"});
+    only_for({"WarmupLR", "WarmupDecayLR"}, {"optimizer.warmup_min_lr"});
+    only_for({"WarmupCosineLR"}, {"optimizer.warmup_min_ratio", "optimizer.cos_min_ratio"});
+  }
+
+  void loss_scale(DType precision) {
+    const bool scales = precision == DType::fp16;
+    const std::string reason = "train.precision is " + std::string(name_of(precision)) + ", not fp16";
+    unused_if(!scales, {"train.loss_scale"}, reason);
+    unused_if(!scales || has("train.loss_scale"),
+              {"train.initial_scale_power", "train.loss_scale_window", "train.hysteresis",
+               "train.consecutive_hysteresis", "train.min_loss_scale"},
+              scales ? "train.loss_scale fixes the scale" : reason);
+    unused_if(scales && !has("train.loss_scale"), {"train.max_skipped_steps"},
+              "the loss scale follows the overflows");
+  }
+
+  void sampling() {
+    unused_if(settings_.real("generate.temperature") == 0,
+              {"generate.top_k", "generate.top_p", "generate.filter_thres"}, "generate.temperature is 0");
+    unused_if(!has("generate.prompts_file"), {"data.encoding"}, "generate.prompts_file is not set");
+  }
+
+  /// Frozen weights go to disk by themselves, unless the settings say where.
+  void swap_folder() {
+    const bool is_settled = has("zero.stage") || settings_.given("zero.offload_param");
+    unused_if(is_settled && !is("zero.offload_param", {"nvme"}) && !is("zero.offload_optimizer", {"nvme"}),
+              {"zero.nvme_path"}, "nothing is offloaded to nvme");
+  }
+
+  void evaluation(Task trained_by) {
+    const std::string kind = "evaluate.model is from " + std::string(task_name(trained_by));
+    const bool is_dalle = trained_by == Task::train_dalle;
+    unused_if(trained_by != Task::train_clip,
+              {"evaluate.classes", "evaluate.classes_file", "evaluate.templates"}, kind);
+    unused_if(!is_dalle,
+              {"evaluate.clip", "evaluate.num_images", "data.tokens", "vae.path", "vae.pretrained",
+               "zero.stage", "zero.offload_param", "zero.nvme_path"},
+              kind);
+    unused_if(trained_by == Task::train_clip, {"vae.config"}, kind);
+    unused_if(trained_by == Task::train_vae,
+              {"evaluate.batch_size", "evaluate.precision", "text.tokenizer", "data.max_captions"}, kind);
+    unused_if(!has("evaluate.classes") && !has("evaluate.classes_file"), {"evaluate.templates"},
+              "there are no classes");
+    unused_if(!has("evaluate.clip"), {"evaluate.num_images"}, "evaluate.clip is not set");
+    no_source_if(is_dalle && has("data.tokens"), "data.tokens is already encoded");
+  }
+
+  Settings& settings_;
+  Findings found_;
+  std::vector<std::string> lines_;
+};
+
+}  // namespace
+
+void rule_out_unused_keys(const Context& context, Settings& settings, std::optional<Task> evaluated) {
+  std::vector<Findings> found(1);
+  context.world.on_root([&] { found[0] = look_at_files(settings); });
+  const std::string bytes = context.world.broadcast(std::string(comm::to_bytes(found)));
+  Rules rules(settings, comm::concatenate<Findings>(std::vector{bytes}).front());
+  for (const std::string& line :
+       rules.apply(choose_precision(context, settings, "train.precision"), evaluated))
+    context.console.notice(line);
+}
+
+std::vector<std::string> rule_out_unused_keys(Settings& settings) {
+  std::optional<DType> precision;
+  if (settings.has("train.precision")) precision = precision_named(settings.text("train.precision"));
+  return Rules(settings, look_at_files(settings)).apply(precision, {});
+}
+
+}  // namespace dalle::tasks

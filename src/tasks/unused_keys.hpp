@@ -1,0 +1,21 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "config/settings.hpp"
+#include "tasks/context.hpp"
+
+/// The keys that a task reads, but that its other settings or its inputs leave without effect.
+namespace dalle::tasks {
+
+/// Takes them out of force, and names those that the user gave. `evaluated` is the task that trained the
+/// model in evaluate.model, once that is known. Collective.
+void rule_out_unused_keys(const Context& context, config::Settings& settings,
+                          std::optional<config::Task> evaluated = {});
+
+/// The same in this process alone, before there is a device. Returns the lines for the user.
+std::vector<std::string> rule_out_unused_keys(config::Settings& settings);
+
+}  // namespace dalle::tasks
