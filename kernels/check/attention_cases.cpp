@@ -251,6 +251,17 @@ void add_cache(Catalogue& all, DType type) {
 
 }  // namespace
 
+Catalogue long_attention_cases(DType type, int side) {
+  Catalogue all;
+  for (const int64_t head_dim : {64, 128}) {
+    const AttentionShape shape{2, side * side * 5 / 4, 2, head_dim};
+    for (const Attend& attend : {Attend{shape}, Attend{shape, Sight::column, side}}) {
+      for (const Case& each : attention_cases(type, attend)) all.push_back(each);
+    }
+  }
+  return all;
+}
+
 void add_attention_cases(Catalogue& all) {
   int turn = 0;
   for (const DType type : kFloatTypes) {

@@ -25,6 +25,13 @@ void add_misaligned(Catalogue& all, const Case& plain, int tensors);
 /// The tolerance for a sum of so many terms of size 1 and either sign.
 Tolerance sum_of(int64_t terms);
 
+/// The same for a long sum of products. Tensor cores cut the running sum off after every 4 to 16 terms in
+/// place of rounding it, so in 16 bits the error grows with their number.
+Tolerance long_sum_of(DType operands, int64_t terms);
+
+/// Attention both ways over a caption and a square of codes with this side, for heads of 64 and 128.
+Catalogue long_attention_cases(DType type, int side);
+
 /// One case of an operation on the rows of a matrix.
 struct Setup {
   DType type = DType::fp32;

@@ -8,6 +8,10 @@ Values spoiled_at(int64_t index, bool finite) {
   return finite ? Values{} : Values{.planted = {{index, kNaN}}};
 }
 
+Tolerance tolerance_in(Suite suite, DType type, int64_t terms) {
+  return suite == Suite::large ? long_sum_of(type, terms) : sum_of(terms);
+}
+
 struct Product {
   int64_t rows;
   int64_t cols;
@@ -24,7 +28,7 @@ enum ProductOption : unsigned {
   kProductChoices = 16
 };
 
-Operation mat_mul(Operands& make, DType type, const Product& size, unsigned options) {
+Operation mat_mul(Operands& make, DType type, const Product& size, unsigned options, Tolerance tolerance) {
   const auto layout = [&](int64_t rows, int64_t cols, bool transposed) {
     return transposed ? Layout{type, cols, rows, size.padding} : Layout{type, rows, cols, size.padding};
   };
@@ -34,8 +38,7 @@ Operation mat_mul(Operands& make, DType type, const Product& size, unsigned opti
   op.a = make.input("a", layout(size.rows, size.inner, op.transpose_a), spoiled_at(3, size.finite));
   op.b = make.input("b", layout(size.inner, size.cols, op.transpose_b));
   const Layout out{(options & kWideResult) != 0 ? DType::fp32 : type, size.rows, size.cols, 2 * size.padding};
-  op.out = op.accumulate ? make.updated("out", out, sum_of(size.inner))
-                         : make.output("out", out, sum_of(size.inner));
+  op.out = op.accumulate ? make.updated("out", out, tolerance) : make.output("out", out, tolerance);
   return op;
 }
 
@@ -48,7 +51,9 @@ Case product_case(DType type, const Product& size, unsigned options, Suite suite
   if ((options & kWideResult) != 0) name += ", into fp32";
   if (size.padding != 0) name += ", padded by " + std::to_string(size.padding);
   if (!size.finite) name += ", not finite";
-  return {"MatMul", name, suite, 0, [=](Operands& make) { return mat_mul(make, type, size, options); }};
+  const Tolerance tolerance = tolerance_in(suite, type, size.inner);
+  return {"MatMul", name, suite, 0,
+          [=](Operands& make) { return mat_mul(make, type, size, options, tolerance); }};
 }
 
 void add_mat_mul(Catalogue& all, DType type, unsigned& turn) {
@@ -126,7 +131,8 @@ std::array<Case, 3> convolution_cases(DType type, const ops::ConvolutionShape& s
   const auto backward_weight = [=](Operands& make) {
     return ops::ConvolutionBackwardWeight{
         make.input("in", layouts.in, spoiled_at(7, finite)), make.input("d_out", layouts.out),
-        make.updated("d_weight", in_fp32(layouts.weight), sum_of(layouts.out.rows)), shape};
+        make.updated("d_weight", in_fp32(layouts.weight), tolerance_in(suite, type, layouts.out.rows)),
+        shape};
   };
   return {{{"Convolution", name, suite, 0, forward},
            {"ConvolutionBackwardInput", name, suite, 0, backward_input},

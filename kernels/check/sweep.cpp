@@ -54,6 +54,13 @@ void add_misaligned(Catalogue& all, const Case& plain, int tensors) {
 
 Tolerance sum_of(int64_t terms) { return {.term_size = std::sqrt(static_cast<double>(terms) + 1)}; }
 
+Tolerance long_sum_of(DType operands, int64_t terms) {
+  Tolerance tolerance = sum_of(terms);
+  if (operands != DType::fp32)
+    tolerance.accuracy = std::max(tolerance.accuracy, static_cast<double>(terms) * 0x1p-25);
+  return tolerance;
+}
+
 bool Setup::has(std::string_view option) const { return std::ranges::find(options, option) != options.end(); }
 
 int64_t Setup::parts_of(int64_t count) {

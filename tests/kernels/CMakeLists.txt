@@ -2,7 +2,7 @@ add_library(kernel_definitions STATIC definition_device.cpp layout_definitions.c
 target_link_libraries(kernel_definitions PUBLIC dalle_check test_support)
 target_compile_options(kernel_definitions PRIVATE -O2)
 
-dalle_test(kernels SOURCES check_test.cpp definitions_test.cpp interface_test.cpp LIBRARIES kernel_definitions)
+dalle_test(kernels SOURCES check_test.cpp definitions_test.cpp interface_test.cpp real_sizes_test.cpp LIBRARIES kernel_definitions)
 
 # Holds a device to the definitions. It has its own main, and a program adds make_device_under_test().
 set(skip_return_code 77)

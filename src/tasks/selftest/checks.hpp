@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+
+#include "kernels/check/check.hpp"
+#include "tasks/context.hpp"
+
+/// The parts of `selftest` that all ranks make together.
+namespace dalle::tasks::selftests {
+
+/// What one rank found: its error as a share of what is allowed, and what to say if that is too much.
+using Finding = check::Comparison;
+
+Finding check_all_gather(const Context& context, comm::Team team, DType type, bool in_place);
+Finding check_reduce_scatter(const Context& context, comm::Team team);
+/// A line about each collective's speed, with buffers of about `bytes`.
+std::string measure_bandwidth(const Context& context, comm::Team team, int64_t bytes);
+
+/// Holds a small model's gradient to that of one rank on `host`.
+Finding check_stage(const Context& context, Device& host, int stage, int shard_ranks);
+/// Holds a few steps in the device's default precision to the same in fp32. `shrink` divides the sizes.
+Finding check_precision(const Context& context, int64_t shrink);
+
+}  // namespace dalle::tasks::selftests
