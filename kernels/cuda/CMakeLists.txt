@@ -1,4 +1,4 @@
-if(NOT DALLE_HPC_HAS_CUDA)
+if(NOT TARGET cuda_headers)
   return()
 endif()
 
@@ -28,6 +28,7 @@ add_library(dalle_cuda_calls OBJECT
   blas.cpp
   context.cpp
   gpu_device.cpp
+  matmul.cpp
   peak_flops.cpp
   staging.cpp
   watch.cpp

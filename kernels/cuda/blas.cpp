@@ -2,20 +2,15 @@
 
 #include <cublasLt.h>
 
-#include <algorithm>
 #include <compare>
 #include <map>
+#include <optional>
 
 #include "base/error.hpp"
 #include "kernels/cuda/handles.hpp"
-#include "kernels/cuda/operations.hpp"
 
 namespace dalle::cuda {
 namespace {
-
-constexpr int64_t kMostRows = int64_t{1} << 20;
-/// Keeps every band as well aligned as the first.
-constexpr int64_t kBandStep = 128;
 
 using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 
@@ -68,7 +63,7 @@ Layout layout_of(const Matrix& matrix) {
 }
 
 /// Plans out^T = op(b)^T op(a)^T, so our b is cuBLASLt's A and our a its B.
-Plan plan_for(const Problem& problem, cublasLtHandle_t library, uint64_t workspace_bytes) {
+std::optional<Plan> plan_for(const Problem& problem, cublasLtHandle_t library, uint64_t workspace_bytes) {
   Plan plan{.a = layout_of(problem.a), .b = layout_of(problem.b), .out = layout_of(problem.out)};
   cublasLtMatmulDesc_t description = nullptr;
   check(cublasLtMatmulDescCreate(&description, CUBLAS_COMPUTE_32F, CUDA_R_32F), "describe a product");
@@ -88,8 +83,9 @@ Plan plan_for(const Problem& problem, cublasLtHandle_t library, uint64_t workspa
           "set a preference");
   };
   prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_bytes);
-  // The other schemes for a split sum keep its parts in the output's type.
-  prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+  // The other schemes for a split sum keep its parts in the output's type. All add them in a fixed order.
+  if (problem.out.type != DType::fp32)
+    prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, problem.b.alignment);
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, problem.a.alignment);
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, problem.out.alignment);
@@ -97,20 +93,27 @@ Plan plan_for(const Problem& problem, cublasLtHandle_t library, uint64_t workspa
 
   cublasLtMatmulHeuristicResult_t best{};
   int found = 0;
-  check(cublasLtMatmulAlgoGetHeuristic(library, description, plan.b.get(), plan.a.get(), plan.out.get(),
-                                       plan.out.get(), preference, 1, &best, &found),
-        "choose an algorithm");
-  check(found == 0 ? CUBLAS_STATUS_NOT_SUPPORTED : best.state, "find an algorithm");
+  const cublasStatus_t status =
+      cublasLtMatmulAlgoGetHeuristic(library, description, plan.b.get(), plan.a.get(), plan.out.get(),
+                                     plan.out.get(), preference, 1, &best, &found);
+  if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status, "choose an algorithm");
+  if (status != CUBLAS_STATUS_SUCCESS || found == 0 || best.state != CUBLAS_STATUS_SUCCESS)
+    return std::nullopt;
   plan.algorithm = best.algo;
   return plan;
 }
 
 }  // namespace
 
+std::string describe(const ops::MatMul& op) {
+  return op.a.describe() + (op.transpose_a ? " transposed" : "") + " times " + op.b.describe() +
+         (op.transpose_b ? " transposed" : "") + " into " + op.out.describe();
+}
+
 struct Blas::State {
   Owned<cublasLtHandle_t, cublasLtDestroy> library;
   DeviceMemory workspace;
-  std::map<Problem, Plan> plans;
+  std::map<Problem, std::optional<Plan>> plans;
 };
 
 // The sizes that the cuBLAS manual recommends.
@@ -127,50 +130,23 @@ Blas::Blas(const Card& card)
 
 Blas::~Blas() = default;
 
-void Blas::multiply(const ops::MatMul& op, cudaStream_t stream) try {
+bool Blas::multiply(const ops::MatMul& op, cudaStream_t stream) try {
   const Problem problem{matrix_of(op.a), matrix_of(op.b), matrix_of(op.out), op.transpose_a, op.transpose_b};
   auto entry = state_->plans.find(problem);
   if (entry == state_->plans.end()) {
     entry = state_->plans.emplace(problem, plan_for(problem, state_->library.get(), workspace_bytes_)).first;
   }
-  const Plan& plan = entry->second;
+  if (!entry->second) return false;
+  const Plan& plan = *entry->second;
   const float alpha = 1;
   const float beta = op.accumulate ? 1 : 0;
   check(cublasLtMatmul(state_->library.get(), plan.description.get(), &alpha, op.b.data(), plan.b.get(),
                        op.a.data(), plan.a.get(), &beta, op.out.data(), plan.out.get(), op.out.data(),
                        plan.out.get(), &plan.algorithm, state_->workspace.get(), workspace_bytes_, stream),
         "multiply");
+  return true;
 } catch (const Error& error) {
-  throw Error(std::string(error.what()) + ", for " + op.a.describe() + (op.transpose_a ? " transposed" : "") +
-              " times " + op.b.describe() + (op.transpose_b ? " transposed" : "") + " into " +
-              op.out.describe());
-}
-
-void execute(Context& context, const ops::MatMul& op) {
-  if (op.a.type() == DType::bf16 && !context.card().has_bf16()) {
-    throw InputError(
-        context.card().label() +
-        " has no bf16 matrix products, which need sm_80 or later: set the precision to fp16 or fp32");
-  }
-  // A product over all pixels of a batch goes in bands: some cuBLAS releases fail from 65535 * 32 rows on, or
-  // once an operand spans 2^31 elements. Bands of a sum need an fp32 result to add to.
-  const int64_t widest = std::max(op.a.stride(), (op.transpose_a ? op.b : op.out).stride());
-  const int64_t band = std::clamp<int64_t>(INT32_MAX / widest / kBandStep * kBandStep, kBandStep, kMostRows);
-  if (op.a.rows() <= band || (op.transpose_a && (op.transpose_b || op.out.type() != DType::fp32))) {
-    return context.blas().multiply(op, context.stream());
-  }
-  for (int64_t first = 0; first < op.a.rows(); first += band) {
-    const int64_t count = std::min(band, op.a.rows() - first);
-    ops::MatMul part = op;
-    part.a = op.a.row_range(first, count);
-    if (op.transpose_a) {
-      part.b = op.b.row_range(first, count);
-      part.accumulate = op.accumulate || first > 0;
-    } else {
-      part.out = op.out.row_range(first, count);
-    }
-    context.blas().multiply(part, context.stream());
-  }
+  throw Error(std::string(error.what()) + ", for " + describe(op));
 }
 
 }  // namespace dalle::cuda

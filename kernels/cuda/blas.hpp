@@ -2,11 +2,15 @@
 
 #include <cstdint>
 #include <memory>
+#include <string>
 
 #include "kernels/cuda/context.hpp"
 #include "kernels/ops/basic.hpp"
 
 namespace dalle::cuda {
+
+/// For messages.
+std::string describe(const ops::MatMul& op);
 
 /// Matrix products through cuBLASLt, on one stream. Descriptors and the algorithm are kept for each problem.
 /// The algorithm comes from the heuristic and never from timing, so that runs repeat bit for bit.
@@ -17,8 +21,8 @@ class Blas {
   Blas(const Blas&) = delete;
   Blas& operator=(const Blas&) = delete;
 
-  /// No matrix may be empty.
-  void multiply(const ops::MatMul& op, cudaStream_t stream);
+  /// No matrix may be empty. Returns false, having queued nothing, if cuBLASLt has no algorithm for it.
+  bool multiply(const ops::MatMul& op, cudaStream_t stream);
 
   int64_t workspace_bytes() const { return workspace_bytes_; }
 

@@ -27,6 +27,7 @@ struct Layout : cublasLtMatrixLayoutOpaque_t {
   int64_t leading;
 
   int64_t element_bytes() const { return type == CUDA_R_32F ? 4 : 2; }
+  bool is_aligned() const { return (rows | leading) * element_bytes() % 16 == 0; }
   int64_t span_bytes() const { return ((cols - 1) * leading + rows) * element_bytes(); }
 };
 
@@ -81,6 +82,25 @@ cublasStatus_t check(const Problem& problem) {
     return refuse(CUBLAS_STATUS_NOT_SUPPORTED, "the matrices' types, on this card");
   }
   return CUBLAS_STATUS_SUCCESS;
+}
+
+bool is_aligned(const Problem& problem, const Algorithm& algorithm) {
+  return problem.a.is_aligned() && problem.b.is_aligned() && problem.d.is_aligned() &&
+         std::ranges::min(algorithm.alignments) >= 16;
+}
+
+bool has_algorithm(const Problem& problem, const Algorithm& wanted) {
+  switch (settings().algorithms) {
+    case Algorithms::all:
+      return true;
+    case Algorithms::with_any_reduction:
+      return wanted.reductions == CUBLASLT_REDUCTION_SCHEME_MASK;
+    case Algorithms::aligned:
+      return is_aligned(problem, wanted);
+    case Algorithms::none:
+      break;
+  }
+  return false;
 }
 
 template <class Action>
@@ -255,6 +275,10 @@ cublasStatus_t cublasLtMatmulAlgoGetHeuristic(cublasLtHandle_t handle, cublasLtM
   *found = 0;
   if (const cublasStatus_t status = check({description, {a, b, c, d}})) return status;
   const Algorithm& algorithm = static_cast<Preference*>(preference)->algorithm;
+  if (!has_algorithm({description, {a, b, c, d}}, algorithm)) {
+    // The real library says so in either way.
+    return settings().algorithms == Algorithms::aligned ? CUBLAS_STATUS_NOT_SUPPORTED : CUBLAS_STATUS_SUCCESS;
+  }
   results[0] = {.workspaceSize = algorithm.workspace_bytes, .state = CUBLAS_STATUS_SUCCESS};
   std::memcpy(&results[0].algo, &algorithm, sizeof(algorithm));
   *found = 1;
@@ -289,6 +313,8 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t handle, cublasLtMatmulDesc_t desc
   const Operands operands{*static_cast<const float*>(alpha), *static_cast<const float*>(beta), a, b, c, d};
   const bool rough = (algorithm.reductions & ~CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE) != 0;
   ++counts().matrix_products;
+  if (problem.a.type != CUDA_R_32F && !is_aligned(problem, algorithm))
+    counts().unaligned_flops += 2 * problem.d.rows * problem.d.cols * problem.depth();
   enqueue(stream, {.attempt = [=] {
             multiply(problem, operands, rough);
             return true;

@@ -3,6 +3,7 @@
 #include "check/check.hpp"
 #include "cuda_sim/memory.hpp"
 #include "cuda_sim/simulated_gpu.hpp"
+#include "kernels/cuda/peak_flops.hpp"
 #include "kernels/definitions.hpp"
 
 namespace dalle::cuda {
@@ -90,6 +91,16 @@ TEST_F(CudaDevice, SaysWhyAGpuCannotBeUsed) {
   EXPECT_TRUE(throws<Error>([] { open_device(); }, {"driver is too old", "CUDA 11.4"}));
   settings().driver = cuda_sim::Driver::no_device;
   EXPECT_TRUE(throws<Error>([] { open_device(); }, {"no CUDA-capable device"}));
+}
+
+TEST(PeakFlops, AreKnownForWholeCardsByTheirNames) {
+  EXPECT_EQ(peak_flops("NVIDIA H100 80GB HBM3", DType::bf16), 989e12);
+  EXPECT_EQ(peak_flops("NVIDIA H100 PCIe", DType::fp16), 756e12);
+  EXPECT_EQ(peak_flops("NVIDIA A100-SXM4-80GB", DType::fp32), 19.5e12);
+  EXPECT_EQ(peak_flops("Tesla V100-PCIE-32GB", DType::fp16), 112e12);
+  for (const char* name :
+       {"NVIDIA A100-SXM4-40GB MIG 1g.5gb", "NVIDIA RTX A1000", "NVIDIA GeForce RTX 4090 Laptop GPU"})
+    EXPECT_EQ(peak_flops(name, DType::bf16), std::nullopt) << name;
 }
 
 TEST_F(CudaDevice, OlderCardsPreferFp16AndRefuseBf16Products) {

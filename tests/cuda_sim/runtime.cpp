@@ -265,6 +265,22 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
   return submit(stream, [=] { std::memcpy(to, from, bytes); });
 }
 
+cudaError_t cudaMemcpy2DAsync(void* to, size_t to_pitch, const void* from, size_t from_pitch, size_t width,
+                              size_t height, cudaMemcpyKind kind, cudaStream_t stream) {
+  if (width == 0 || height == 0) return cudaSuccess;
+  if (width > std::min(to_pitch, from_pitch) || std::max(to_pitch, from_pitch) > INT32_MAX)
+    return refuse(cudaErrorInvalidPitchValue, "a pitch below the width, or of 2 GiB");
+  if (kind != cudaMemcpyDeviceToDevice || !lies_in(Space::device, to, (height - 1) * to_pitch + width) ||
+      !lies_in(Space::device, from, (height - 1) * from_pitch + width)) {
+    return refuse(cudaErrorInvalidValue, "a copy of a matrix must stay within device memory");
+  }
+  return submit(stream, [=] {
+    for (size_t row = 0; row < height; ++row)
+      std::memcpy(static_cast<char*>(to) + row * to_pitch, static_cast<const char*>(from) + row * from_pitch,
+                  width);
+  });
+}
+
 cudaError_t cudaMemsetAsync(void* first, int value, size_t bytes, cudaStream_t stream) {
   if (bytes == 0) return cudaSuccess;
   if (!lies_in(Space::device, first, bytes))

@@ -113,6 +113,13 @@ Settings read_settings() {
           "DALLE_SIM_DRIVER",
           {{"working", Driver::working}, {"too_old", Driver::too_old}, {"no_device", Driver::no_device}}),
       .nccl_fault = nccl_fault(),
+      .nccl_version = static_cast<int>(count_variable("DALLE_SIM_NCCL_VERSION", "0")),
+      .gpus_isolated = choice_variable<bool>("DALLE_SIM_PEERS", {{"reachable", false}, {"hidden", true}}),
+      .algorithms = choice_variable<Algorithms>("DALLE_SIM_ALGORITHMS",
+                                                {{"all", Algorithms::all},
+                                                 {"with_any_reduction", Algorithms::with_any_reduction},
+                                                 {"aligned", Algorithms::aligned},
+                                                 {"none", Algorithms::none}}),
       .product_fault =
           choice_variable<ProductFault>("DALLE_SIM_PRODUCT_FAULT", {{"none", ProductFault::none},
                                                                     {"wrong", ProductFault::wrong},

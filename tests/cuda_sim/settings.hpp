@@ -29,6 +29,9 @@ enum class Driver { working, too_old, no_device };
 /// What becomes of every matrix product. A wrong one leaves out the last term of each sum.
 enum class ProductFault { none, wrong, hang, crash };
 
+/// The problems for which cuBLASLt's heuristic finds an algorithm.
+enum class Algorithms { all, with_any_reduction, aligned, none };
+
 struct NcclFault {
   enum Kind { none, error, stall } kind = none;
   std::int64_t collective = 0;  // counted from 0 in each communicator
@@ -46,6 +49,9 @@ struct Settings {
   std::int64_t pinnable_bytes = 0;  // by cudaHostRegister
   Driver driver = Driver::working;
   NcclFault nccl_fault;
+  int nccl_version = 0;        // 0 for that of the header
+  bool gpus_isolated = false;  // as by a cgroup for each rank
+  Algorithms algorithms = Algorithms::all;
   ProductFault product_fault = ProductFault::none;
 };
 
@@ -58,6 +64,8 @@ struct Counts {
   std::int64_t host_waits = 0;
   std::int64_t kernel_launches = 0;
   std::int64_t matrix_products = 0;
+  /// Of 16-bit products that are too ragged or misaligned for the fast kernels.
+  std::int64_t unaligned_flops = 0;
   std::int64_t collectives = 0;
   std::int64_t collective_bytes = 0;  // of the whole buffers
 };
