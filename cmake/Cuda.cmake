@@ -1,6 +1,7 @@
 # Finds the CUDA toolkit and NCCL. Afterwards:
-#   DALLE_HPC_HAS_CUDA     their headers are there, so the simulator can be built
-#   DALLE_HPC_NATIVE_CUDA  the code for real GPUs is built too (not under the sanitizers, which cannot see it)
+#   DALLE_HPC_HAS_CUDA     the headers of both are there, so the simulator can be built
+#   DALLE_HPC_NATIVE_CUDA  the code for real GPUs is built too (not under the sanitizers, which cannot see it);
+#                          without NCCL it serves one GPU
 set(DALLE_HPC_CUDA AUTO CACHE STRING "Build the GPU path: AUTO, ON or OFF")
 set_property(CACHE DALLE_HPC_CUDA PROPERTY STRINGS AUTO ON OFF)
 set(DALLE_HPC_HAS_CUDA OFF)
@@ -9,17 +10,18 @@ if(NOT DALLE_HPC_CUDA)
   return()
 endif()
 
-find_package(CUDAToolkit 12.0 QUIET)
+# Earlier releases of nvcc refuse parts of C++20 that the kernels use.
+set(oldest_cuda 12.4)
+find_package(CUDAToolkit QUIET)
 set(nccl_hints ${NCCL_ROOT} $ENV{NCCL_ROOT} $ENV{NCCL_HOME} ${CUDAToolkit_LIBRARY_ROOT} ${CUDAToolkit_BIN_DIR}/..)
 find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${nccl_hints} PATH_SUFFIXES include)
 find_library(NCCL_LIBRARY nccl HINTS ${nccl_hints} PATH_SUFFIXES lib lib64)
 
+set(missing "")
 if(NOT CUDAToolkit_FOUND OR NOT TARGET CUDA::cublasLt)
-  set(missing "no CUDA toolkit 12.0 or later with cuBLAS was found (set CUDAToolkit_ROOT)")
-elseif(NOT NCCL_INCLUDE_DIR OR NOT NCCL_LIBRARY)
-  set(missing "the CUDA toolkit was found but NCCL was not (set NCCL_ROOT)")
-else()
-  set(missing "")
+  set(missing "no CUDA toolkit with cuBLAS was found (set CUDAToolkit_ROOT)")
+elseif(CUDAToolkit_VERSION VERSION_LESS oldest_cuda)
+  set(missing "CUDA ${CUDAToolkit_VERSION} is older than ${oldest_cuda} (set CUDAToolkit_ROOT to a newer one)")
 endif()
 if(missing)
   string(TOUPPER "${DALLE_HPC_CUDA}" wanted)
@@ -33,18 +35,26 @@ if(missing)
   return()
 endif()
 
-set(DALLE_HPC_HAS_CUDA ON)
 add_library(cuda_headers INTERFACE IMPORTED)
-target_include_directories(cuda_headers INTERFACE ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
+target_include_directories(cuda_headers INTERFACE ${CUDAToolkit_INCLUDE_DIRS})
+if(NCCL_INCLUDE_DIR AND NCCL_LIBRARY)
+  set(DALLE_HPC_HAS_CUDA ON)
+  target_include_directories(cuda_headers INTERFACE ${NCCL_INCLUDE_DIR})
+else()
+  message(WARNING "Building for one GPU only: NCCL was not found (set NCCL_ROOT)")
+endif()
 if(DALLE_HPC_SANITIZE)
   return()
 endif()
 
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  # The last entry also embeds PTX, which the driver compiles for newer cards.
+  # 90 also embeds PTX, which the driver compiles for newer cards that have no code of their own.
   set(architectures 75-real 80-real 90)
   if(CUDAToolkit_VERSION VERSION_LESS 13)
     list(PREPEND architectures 70-real)
+  endif()
+  if(CUDAToolkit_VERSION VERSION_GREATER_EQUAL 12.8)
+    list(APPEND architectures 100-real 120-real)
   endif()
   set(CMAKE_CUDA_ARCHITECTURES "${architectures}" CACHE STRING "GPU architectures to compile for")
 endif()

@@ -1,9 +1,14 @@
 # The GPU path as a library that the program loads only when it is to use a GPU.
-if(NOT DALLE_HPC_HAS_CUDA)
+if(NOT TARGET cuda_headers)
   return()
 endif()
 
-add_library(dalle_cuda_module_objects OBJECT src/comm/cuda_module.cpp src/comm/nccl_collectives.cpp)
+add_library(dalle_cuda_module_objects OBJECT src/comm/cuda_module.cpp)
+if(DALLE_HPC_HAS_CUDA)
+  target_sources(dalle_cuda_module_objects PRIVATE src/comm/nccl_collectives.cpp)
+else()
+  target_sources(dalle_cuda_module_objects PRIVATE src/comm/without_nccl.cpp)
+endif()
 # Only the headers of src/comm: the module does not link MPI.
 target_include_directories(dalle_cuda_module_objects PUBLIC
   $<TARGET_PROPERTY:dalle_comm,INTERFACE_INCLUDE_DIRECTORIES>)
@@ -11,7 +16,7 @@ target_link_libraries(dalle_cuda_module_objects PUBLIC dalle_kernels cuda_header
 
 file(CONFIGURE OUTPUT cuda_module.map CONTENT "{ global: dalle_hpc_cuda_module; local: *; };\n")
 
-# dalle_cuda_module(NAME LIBRARIES...) makes libNAME.so from a CUDA back end and an NCCL.
+# dalle_cuda_module(NAME LIBRARIES...) makes libNAME.so from a CUDA back end and its libraries.
 function(dalle_cuda_module name)
   add_library(${name} MODULE)
   target_link_libraries(${name} PRIVATE dalle_cuda_module_objects ${ARGN})
@@ -23,5 +28,13 @@ function(dalle_cuda_module name)
 endfunction()
 
 if(DALLE_HPC_NATIVE_CUDA)
-  dalle_cuda_module(dalle_hpc_cuda dalle_cuda ${NCCL_LIBRARY})
+  dalle_cuda_module(dalle_hpc_cuda dalle_cuda ${CMAKE_DL_LIBS})
+endif()
+if(DALLE_HPC_NATIVE_CUDA AND DALLE_HPC_HAS_CUDA)
+  # NCCL is loaded only for several GPUs. The run path lets it be found as a linked library would be.
+  target_sources(dalle_hpc_cuda PRIVATE src/comm/nccl_library.cpp)
+  cmake_path(GET NCCL_LIBRARY PARENT_PATH nccl_folder)
+  if(NOT nccl_folder IN_LIST CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES)
+    set_property(TARGET dalle_hpc_cuda APPEND PROPERTY INSTALL_RPATH ${nccl_folder})
+  endif()
 endif()

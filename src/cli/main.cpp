@@ -128,10 +128,11 @@ ExitCode run(Job& job, const Command& command) {
   } else if (const auto* task = std::get_if<RunCommand>(&command)) {
     run_task(job, *task);
   } else if (const auto* rows = std::get_if<ShowRowsCommand>(&command)) {
-    tasks::show_rows(job.open({}), {rows->path, rows->rows, rows->sheet, rows->vae, rows->vae_config});
+    tasks::show_rows(job.open({comm::DeviceChoice::best_effort}),
+                     {rows->path, rows->rows, rows->sheet, rows->vae, rows->vae_config});
   } else {
     job.world.set_stall_seconds(kSelftestStallSeconds);
-    return tasks::selftest(job.open({})) ? kDone : kFailed;
+    return tasks::selftest(job.open({comm::DeviceChoice::best_effort})) ? kDone : kFailed;
   }
   return kDone;
 }

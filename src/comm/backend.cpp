@@ -6,12 +6,33 @@
 
 #include "base/error.hpp"
 #include "comm/gpu_choice.hpp"
+#include "comm/local_collectives.hpp"
 #include "comm/mpi_collectives.hpp"
 #include "comm/threads.hpp"
 #include "kernels/host/host_device.hpp"
 
 namespace dalle::comm {
 namespace {
+
+constexpr const char* kUseTheCpu = "To run on the CPU instead, far slower, set device = \"cpu\"";
+
+std::unique_ptr<Collectives> connect(const World& world, const CudaModule& module, Device& gpu,
+                                     bool sees_only_its_own) {
+  if (world.size() == 1) return make_local_collectives(gpu);
+  const auto broadcast = [&](void* bytes, std::size_t count) {
+    std::memcpy(bytes, world.broadcast({static_cast<const char*>(bytes), count}).data(), count);
+  };
+  try {
+    return module.connect(
+        gpu, {world.rank(), world.size(), broadcast, std::bind_front(&World::while_waiting, &world)});
+  } catch (const Error& error) {
+    const char* const hidden_peers =
+        "Each rank sees only its own GPU, and NCCL cannot reach one that SLURM hides, as it does under "
+        "--gpus-per-task or --gpu-bind; ask with --gpus-per-node instead. ";
+    throw Error("the GPUs cannot be connected: " + std::string(error.what()) + ". " +
+                (sees_only_its_own && world.local_size() > 1 ? hidden_peers : "") + kUseTheCpu);
+  }
+}
 
 /// Returns why no GPU can be used, or nothing once every rank has opened one.
 std::optional<std::string> open_gpu(const World& world, Backend& backend) {
@@ -30,12 +51,10 @@ std::optional<std::string> open_gpu(const World& world, Backend& backend) {
   if (auto cause = attempt([&] { visible = (module = &load_cuda_module())->visible_gpus(); })) return cause;
   const int gpu = choose_gpu(world, visible);
   if (auto cause = attempt([&] { backend.device = module->open(gpu, world.stall_seconds()); })) return cause;
-
-  const auto broadcast = [&](void* bytes, std::size_t count) {
-    std::memcpy(bytes, world.broadcast({static_cast<const char*>(bytes), count}).data(), count);
-  };
-  backend.collectives = module->connect(*backend.device, {world.rank(), world.size(), broadcast,
-                                                          std::bind_front(&World::while_waiting, &world)});
+  if (world.size() > 1) {
+    if (auto cause = attempt([&] { module->require_nccl(); })) return cause;
+  }
+  backend.collectives = connect(world, *module, *backend.device, visible.size() == 1);
   backend.clock = module->clock(*backend.device);
   backend.on_gpu = true;
   return std::nullopt;
@@ -60,8 +79,8 @@ void add_host_beside_gpu(const World& world, Backend& backend) {
 }  // namespace
 
 Backend open_backend(const World& world, const BackendOptions& options) {
-  const ThreadChoice share = choose_threads(world);
-  Backend backend{.threads = options.threads.value_or(share.threads)};
+  const ThreadChoice share = choose_threads(world, options.threads);
+  Backend backend{.threads = share.threads};
 
   if (options.device == DeviceChoice::cpu) {
     backend.reason = "device = \"cpu\"";
@@ -72,13 +91,18 @@ Backend open_backend(const World& world, const BackendOptions& options) {
   } else if (world.max(machine_has_gpu() ? 1 : 0) == 0) {
     backend.reason = "this machine has no NVIDIA GPU";
   } else if (const auto cause = open_gpu(world, backend)) {
+    if (options.device == DeviceChoice::automatic)
+      throw InputError("this job has a GPU that cannot be used: " + *cause + ". " + kUseTheCpu);
     backend.gpu_fault = cause;
-    backend.reason = "the GPU cannot be used";
-    backend.warnings.push_back(
-        "THIS MACHINE HAS A GPU THAT CANNOT BE USED, so this runs on the CPU, far slower: " + *cause +
-        ". Set device = \"cuda\" to make this an error, or device = \"cpu\" to accept it");
+    backend.reason = "the GPU cannot be used: " + *cause;
   } else {
     backend.reason = "every rank has a GPU";
+  }
+  if (share.idle_cores > 0) {
+    backend.warnings.push_back(
+        "the launcher's binding leaves " + std::to_string(share.idle_cores) + " core(s) of this node idle" +
+        (backend.on_gpu ? ", which could decode pictures and update offloaded state" : "") +
+        "; mpirun --bind-to none lets the ranks share them");
   }
   if (backend.on_gpu) {
     add_host_beside_gpu(world, backend);
@@ -88,10 +112,6 @@ Backend open_backend(const World& world, const BackendOptions& options) {
   world.together([&] { backend.device = make_host_device({backend.threads, world.local_size()}); });
   backend.clock = std::make_unique<timeline::HostClock>();
   backend.collectives = make_mpi_collectives(world, *backend.device);
-  if (share.idle_cores > 0 && !options.threads) {
-    backend.warnings.push_back("the launcher's binding leaves " + std::to_string(share.idle_cores) +
-                               " core(s) of this node idle; mpirun --bind-to none lets the ranks share them");
-  }
   return backend;
 }
 

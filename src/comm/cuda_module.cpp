@@ -23,6 +23,8 @@ class Module : public CudaModule {
     return cuda::open_device({.gpu = gpu, .stall_seconds = stall_seconds});
   }
 
+  void require_nccl() const override { comm::require_nccl(); }
+
   std::unique_ptr<Collectives> connect(Device& device, const NcclStart& start) const override {
     return make_nccl_collectives(device, start);
   }

@@ -37,6 +37,8 @@ class CudaModule {
   virtual std::vector<Gpu> visible_gpus() const = 0;
   /// A wait for the device throws if it lasts over `stall_seconds`, or if NCCL reports an error.
   virtual std::unique_ptr<Device> open(int gpu, double stall_seconds) const = 0;
+  /// Whether `connect` has an NCCL to work with. Only several GPUs need one.
+  virtual void require_nccl() const = 0;
   /// Collective. `device` came from `open`, and outlives the result.
   virtual std::unique_ptr<Collectives> connect(Device& device, const NcclStart& start) const = 0;
   /// The time of such a device's compute stream.

@@ -36,6 +36,17 @@ bool has_nvidia_display_controller() {
   return false;
 }
 
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+/// The first two are lists of GPUs, and the last is a count.
+bool slurm_granted_a_gpu() {
+  return !variable("SLURM_JOB_GPUS").empty() || !variable("SLURM_STEP_GPUS").empty() ||
+         std::strtol(variable("SLURM_GPUS_ON_NODE").c_str(), nullptr, 10) > 0;
+}
+
 std::string module_path() {
   if (const char* named = std::getenv(kModuleVariable)) return named;
   std::error_code missing;
@@ -47,6 +58,7 @@ std::string module_path() {
 
 bool machine_has_gpu() {
   std::error_code missing;
+  if (slurm_granted_a_gpu()) return true;
   // /dev/dxg is how Windows lends its GPU to Linux.
   return std::getenv(kModuleVariable) != nullptr || fs::exists("/dev/nvidiactl", missing) ||
          fs::exists("/dev/dxg", missing) || has_nvidia_display_controller();
@@ -57,7 +69,7 @@ const CudaModule& load_cuda_module() {
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
     throw Error(std::string("the CUDA module does not load (") + dlerror() +
-                "); it is built only where CMake finds the CUDA toolkit and NCCL, and needs their libraries");
+                "); it is built only where CMake finds the CUDA toolkit, and needs its libraries");
   }
   const auto entry = reinterpret_cast<CudaModuleEntry>(dlsym(library, kCudaModuleEntry));
   if (entry == nullptr) throw Error(path + " is not dalle_hpc's CUDA module: it has no " + kCudaModuleEntry);

@@ -7,7 +7,7 @@
 
 namespace dalle::comm {
 
-/// Whether the machine shows signs of an NVIDIA GPU, usable or not.
+/// Whether SLURM has granted a GPU or the machine shows signs of one, usable or not.
 bool machine_has_gpu();
 
 /// Loads the file that DALLE_HPC_CUDA_MODULE names, or else libdalle_hpc_cuda.so from beside the program or

@@ -28,6 +28,8 @@ bool started_by_launcher() {
   return is_set("OMPI_COMM_WORLD_RANK") || is_set("PMIX_RANK") || is_set("PMI_RANK");
 }
 
+bool started_by_mpirun() { return is_set("OMPI_COMM_WORLD_RANK") || is_set("MPI_LOCALRANKID"); }
+
 void refuse_separate_jobs(int mpi_ranks) {
   const char* variable = task_count_variable();
   const long tasks = variable == nullptr ? 1 : std::strtol(std::getenv(variable), nullptr, 10);

@@ -1,7 +1,5 @@
 #include "comm/nccl_collectives.hpp"
 
-#include <nccl.h>
-
 #include <atomic>
 #include <cstdlib>
 #include <exception>
@@ -11,10 +9,25 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "comm/nccl_library.hpp"
 #include "kernels/cuda/gpu_device.hpp"
 
 namespace dalle::comm {
 namespace {
+
+/// The first with non-blocking communicators.
+constexpr int kOldestVersion = 21403;
+
+int loaded_version() {
+  int version = 0;
+  nccl().ncclGetVersion(&version);
+  return version;
+}
+
+std::string describe_version(int version) {
+  return std::to_string(version / 10000) + "." + std::to_string(version / 100 % 100) + "." +
+         std::to_string(version % 100);
+}
 
 ncclDataType_t nccl_type(DType type) {
   switch (type) {
@@ -48,10 +61,11 @@ class Communicators {
     if (!abandoned_ && std::uncaught_exceptions() == exceptions_at_start_) {
       try {
         device_.synchronize();
-        for (const auto& [team, handle] : handles_) call(team, "the other ranks to finish", ncclCommFinalize);
+        for (const auto& [team, handle] : handles_)
+          call_and_wait(team, "the other ranks to finish", nccl().ncclCommFinalize);
         const std::lock_guard lock(watch_.mutex());
         for (auto& [team, handle] : handles_) {
-          if (handle != nullptr) ncclCommDestroy(std::exchange(handle, nullptr));
+          if (handle != nullptr) nccl().ncclCommDestroy(std::exchange(handle, nullptr));
         }
       } catch (const Error& error) {
         watch_.record_failure(error.what());
@@ -73,6 +87,18 @@ class Communicators {
   /// is not yet on its stream.
   template <class Function>
   void call(Team team, std::string_view awaited, const Function& function) {
+    call_and_wait(team, awaited, function);
+    // Before 2.26, only a later call on the same communicator clears away the finished call's job, and making
+    // another communicator before that crashes.
+    call_and_wait(team, awaited, [](ncclComm_t handle) {
+      int ranks = 0;
+      return nccl().ncclCommCount(handle, &ranks);
+    });
+  }
+
+ private:
+  template <class Function>
+  void call_and_wait(Team team, std::string_view awaited, const Function& function) {
     const cuda::Watch::Busy busy(watch_);
     ncclResult_t status = ncclSuccess;
     if (const std::lock_guard lock(watch_.mutex()); !watch_.failed()) status = function(handles_[team]);
@@ -83,13 +109,13 @@ class Communicators {
     });
   }
 
- private:
   /// A failure of any of them, or else whether one is still at work.
   ncclResult_t state() const {
     ncclResult_t overall = ncclSuccess;
     for (const auto& [team, handle] : handles_) {
       ncclResult_t current = ncclSuccess;
-      const ncclResult_t status = handle == nullptr ? ncclSuccess : ncclCommGetAsyncError(handle, &current);
+      const ncclResult_t status =
+          handle == nullptr ? ncclSuccess : nccl().ncclCommGetAsyncError(handle, &current);
       if (status != ncclSuccess) current = status;
       if (overall == ncclSuccess || (overall == ncclInProgress && current != ncclSuccess)) overall = current;
     }
@@ -99,8 +125,8 @@ class Communicators {
   /// Empty if `status` is no failure.
   std::string describe_failure(ncclResult_t status) const {
     if (status == ncclSuccess || status == ncclInProgress) return "";
-    const std::string detail = ncclGetLastError(nullptr);
-    return "NCCL failed on rank " + std::to_string(rank_) + ": " + ncclGetErrorString(status) +
+    const std::string detail = nccl().ncclGetLastError(nullptr);
+    return "NCCL failed on rank " + std::to_string(rank_) + ": " + nccl().ncclGetErrorString(status) +
            (detail.empty() ? "" : " (" + detail + ")");
   }
 
@@ -113,7 +139,7 @@ class Communicators {
       ++*running;
       std::thread([running, gpu = device_.context().card().index, ending = std::exchange(handle, nullptr)] {
         cudaSetDevice(gpu);
-        ncclCommAbort(ending);
+        nccl().ncclCommAbort(ending);
         --*running;
       }).detach();
     }
@@ -136,12 +162,12 @@ ncclUniqueId agree_on_id(const NcclStart& start, Team team) {
   };
   std::vector<Message> messages(start.ranks);
   for (int rank = 0; start.rank == 0 && rank < start.ranks; ++rank) {
-    if (team.place_of(rank) == 0) messages[rank].status = ncclGetUniqueId(&messages[rank].id);
+    if (team.place_of(rank) == 0) messages[rank].status = nccl().ncclGetUniqueId(&messages[rank].id);
   }
   start.broadcast(messages.data(), messages.size() * sizeof(Message));
   for (const Message& message : messages) {
     if (message.status != ncclSuccess)
-      throw Error(std::string("NCCL cannot start on rank 0: ") + ncclGetErrorString(message.status));
+      throw Error(std::string("NCCL cannot start on rank 0: ") + nccl().ncclGetErrorString(message.status));
   }
   return messages[team.first_beside(start.rank)].id;
 }
@@ -162,7 +188,7 @@ class NcclCollectives : public Collectives {
     config.blocking = 0;
     const int place = team.place_of(job_.rank);
     communicators_.call(team, "the other ranks to join NCCL", [&](ncclComm_t& handle) {
-      return ncclCommInitRankConfig(&handle, team.size, id, place, &config);
+      return nccl().ncclCommInitRankConfig(&handle, team.size, id, place, &config);
     });
     const Tensor trial = device_.zeros(DType::fp32, 1, team.size);
     finish(reduce_scatter_in(team, trial, {}));
@@ -174,8 +200,8 @@ class NcclCollectives : public Collectives {
     team = team.in_job_of(job_.ranks);
     check_piece("gather", team, piece, whole);
     return start(team, "an all-gather to start", piece, whole, [&](ncclComm_t handle) {
-      return ncclAllGather(piece.data(), whole.data(), piece.size(), nccl_type(piece.type()), handle,
-                           stream());
+      return nccl().ncclAllGather(piece.data(), whole.data(), piece.size(), nccl_type(piece.type()), handle,
+                                  stream());
     });
   }
 
@@ -185,8 +211,8 @@ class NcclCollectives : public Collectives {
     const Tensor piece = outside ? outside : own_piece(team, whole);
     check_piece("scatter", team, piece, whole);
     return start(team, "a reduce-scatter to start", piece, whole, [&](ncclComm_t handle) {
-      return ncclReduceScatter(whole.data(), piece.data(), piece.size(), ncclFloat32, ncclSum, handle,
-                               stream());
+      return nccl().ncclReduceScatter(whole.data(), piece.data(), piece.size(), ncclFloat32, ncclSum, handle,
+                                      stream());
     });
   }
 
@@ -201,12 +227,7 @@ class NcclCollectives : public Collectives {
 
   void abandon() override { communicators_.abandon(); }
 
-  std::string description() const override {
-    int version = 0;
-    ncclGetVersion(&version);
-    return "NCCL " + std::to_string(version / 10000) + "." + std::to_string(version / 100 % 100) + "." +
-           std::to_string(version % 100);
-  }
+  std::string description() const override { return "NCCL " + describe_version(loaded_version()); }
 
  private:
   struct Transfer {
@@ -251,12 +272,20 @@ class NcclCollectives : public Collectives {
 
 }  // namespace
 
+void require_nccl() {
+  if (loaded_version() >= kOldestVersion) return;
+  throw Error("NCCL " + describe_version(loaded_version()) + " is too old; several GPUs need " +
+              describe_version(kOldestVersion) + " or later");
+}
+
 std::unique_ptr<Collectives> make_nccl_collectives(Device& device, const NcclStart& start) {
   auto* gpu = dynamic_cast<cuda::GpuDevice*>(&device);
   if (gpu == nullptr) throw Error("NCCL needs a GPU, not " + device.description());
   // By default NCCL connects each algorithm at its first use. Connecting all now, and trying them, shows a
   // broken network at once, and takes NCCL's buffers before anyone asks how much memory is left.
   setenv("NCCL_RUNTIME_CONNECT", "0", 0);
+  // Sums inside an NVLink switch come in no fixed order, so runs would not repeat.
+  setenv("NCCL_NVLS_ENABLE", "0", 0);
   // With this variable every id is the same address, at which all teams would meet.
   unsetenv("NCCL_COMM_ID");
   auto collectives = std::make_unique<NcclCollectives>(*gpu, start);

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <set>
 
+#include "comm/launcher.hpp"
 #include "kernels/host/cores.hpp"
 #include "kernels/host/memory.hpp"
 
@@ -17,10 +18,7 @@ namespace {
 /// Open MPI binds each rank of a small job to one core unless told otherwise, whatever it has itself.
 int cores_left_idle(const std::vector<std::vector<int>>& node) {
   cpu_set_t launcher;
-  if (std::getenv("OMPI_MCA_orte_bound_at_launch") == nullptr ||
-      sched_getaffinity(getppid(), sizeof(launcher), &launcher) != 0) {
-    return 0;
-  }
+  if (!started_by_mpirun() || sched_getaffinity(getppid(), sizeof(launcher), &launcher) != 0) return 0;
   std::set<int> used;
   for (const std::vector<int>& cores : node) used.insert(cores.begin(), cores.end());
   std::vector<int> idle;
@@ -43,15 +41,16 @@ double share_of_cores(const std::vector<int>& own, const std::vector<std::vector
   return share;
 }
 
-ThreadChoice choose_threads(const World& world) {
+ThreadChoice choose_threads(const World& world, std::optional<int> asked) {
   const std::vector<int> own = host::allowed_cores();
   std::vector<std::vector<int>> node;
   for (const std::string& bytes : world.all_gather_on_node(to_bytes(own)))
     node.push_back(concatenate<int>({&bytes, 1}));
 
   const char* text = std::getenv("OMP_NUM_THREADS");
-  if (const long asked = text != nullptr ? std::strtol(text, nullptr, 10) : 0; asked > 0)
-    return {static_cast<int>(std::min<long>(asked, INT_MAX)), 0};
+  if (const long count = text != nullptr ? std::strtol(text, nullptr, 10) : 0; count > 0 && !asked)
+    asked = static_cast<int>(std::min<long>(count, INT_MAX));
+  if (asked) return {*asked, *asked > std::ssize(own) ? cores_left_idle(node) : 0};
   double cores = share_of_cores(own, node) * host::physical_core_count(own) / static_cast<double>(own.size());
   if (const auto quota = host::cgroup_core_limit()) cores = std::min(cores, *quota / world.local_size());
   cores = std::min(cores, static_cast<double>(host::room_for_threads()));

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "comm/world.hpp"
@@ -13,10 +14,12 @@ double share_of_cores(const std::vector<int>& own, const std::vector<std::vector
 struct ThreadChoice {
   int threads = 1;
   /// Cores of this node that the launcher's binding leaves without any rank, although it may use them itself.
+  /// 0 if the user has asked for threads that the rank has the cores for.
   int idle_cores = 0;
 };
 
-/// Collective. OMP_NUM_THREADS if set, or else this rank's share of the physical cores and of any CPU quota.
-ThreadChoice choose_threads(const World& world);
+/// Collective. `asked`, or OMP_NUM_THREADS if set, or else this rank's share of the physical cores and of any
+/// CPU quota.
+ThreadChoice choose_threads(const World& world, std::optional<int> asked);
 
 }  // namespace dalle::comm

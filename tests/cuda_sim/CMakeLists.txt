@@ -39,11 +39,12 @@ target_link_libraries(dalle_cuda_sim PUBLIC dalle_kernels cuda_simulator Threads
 # Apart from the rest, so that tests of kernels need no MPI.
 add_library(nccl_simulator STATIC nccl.cpp)
 target_link_libraries(nccl_simulator PUBLIC cuda_simulator MPI::MPI_C)
+target_include_directories(nccl_simulator PRIVATE $<TARGET_PROPERTY:dalle_comm,INTERFACE_INCLUDE_DIRECTORIES>)
 target_compile_definitions(nccl_simulator PUBLIC OMPI_SKIP_MPICXX MPICH_SKIP_MPICXX)
 
 dalle_cuda_module(dalle_hpc_cuda_sim dalle_cuda_sim nccl_simulator)
 
-dalle_test(cuda_sim SOURCES device_test.cpp LIBRARIES dalle_cuda_sim kernel_definitions LABELS cuda_sim)
+dalle_test(cuda_sim SOURCES device_test.cpp matmul_test.cpp LIBRARIES dalle_cuda_sim kernel_definitions LABELS cuda_sim)
 simulate_kernels(test_cuda_sim planted_faults_test.cu)
 
 dalle_test(cuda_module SOURCES module_test.cpp LIBRARIES dalle_kernels ${CMAKE_DL_LIBS} LABELS cuda_sim)

@@ -75,6 +75,13 @@ TEST(SimulatedModule, ExportsOnlyItsEntry) {
 TEST(RealModule, LoadsAndEitherWorksOrSaysWhyNot) {
   EXPECT_EXIT(survey(REAL_MODULE, {}), kEnds, "gave 0|Error: .*(driver|find a GPU)");
 }
+
+TEST(RealModule, LoadsNoNcclUntilItIsRequired) {
+  const CudaModule& module = load(REAL_MODULE);
+  EXPECT_EQ(dlopen("libnccl.so.2", RTLD_NOW | RTLD_NOLOAD), nullptr);
+  module.require_nccl();
+  EXPECT_NE(dlopen("libnccl.so.2", RTLD_NOW | RTLD_NOLOAD), nullptr);
+}
 #endif
 
 }  // namespace

@@ -16,6 +16,7 @@
 #include <utility>
 #include <vector>
 
+#include "comm/nccl_library.hpp"
 #include "cuda_sim/fault.hpp"
 #include "cuda_sim/memory.hpp"
 #include "cuda_sim/runtime.hpp"
@@ -43,6 +44,16 @@ namespace dalle::cuda_sim {
 namespace {
 
 std::string last_error;
+/// The communicator whose non-blocking collective was the last call that NCCL has not cleared away.
+ncclComm_t uncleared = nullptr;
+
+int version() { return settings().nccl_version != 0 ? settings().nccl_version : NCCL_VERSION_CODE; }
+
+/// A switch sums in whatever order the parts arrive, which differs from job to job.
+int first_hop() {
+  const char* enabled = std::getenv("NCCL_NVLS_ENABLE");
+  return enabled != nullptr && std::strcmp(enabled, "0") == 0 ? 0 : getpid();
+}
 
 ncclResult_t with_reason(ncclResult_t status, const std::string& reason) {
   last_error = reason;
@@ -150,7 +161,7 @@ class Transfer {
     // In the order of a ring, in which the owner's part comes last.
     auto* sums = static_cast<float*>(receive_);
     for (int hop = 1; hop <= communicator_->ranks; ++hop) {
-      const int rank = (communicator_->rank + hop) % communicator_->ranks;
+      const int rank = (communicator_->rank + hop + first_hop()) % communicator_->ranks;
       const float* part = reinterpret_cast<const float*>(received_.data()) + rank * call_.count;
       for (std::int64_t i = 0; i < call_.count; ++i) sums[i] = hop == 1 ? part[i] : sums[i] + part[i];
     }
@@ -184,6 +195,7 @@ ncclResult_t start(Call call, const void* send, void* receive, ncclComm_t commun
   }
   if (piece_bytes > INT_MAX) fault("the simulator moves pieces of at most 2 GiB");
 
+  if (!communicator->blocking) uncleared = communicator;
   ++counts().collectives;
   counts().collective_bytes += whole_bytes;
   return now_or_later(communicator, [=] {
@@ -236,7 +248,11 @@ void join(ncclComm_t communicator, const ncclUniqueId& id) {
   for (int rank = 0; rank < communicator->ranks; ++rank) {
     if (members[rank].rank != rank) fault("two ranks joined NCCL with one number");
     for (int earlier = 0; earlier < rank; ++earlier) {
-      if (members[earlier].host != members[rank].host || members[earlier].gpu != members[rank].gpu) continue;
+      if (members[earlier].host != members[rank].host) continue;
+      if (settings().gpus_isolated)
+        communicator->error =
+            with_reason(ncclUnhandledCudaError, "Cuda failure 101 'invalid device ordinal'");
+      if (members[earlier].gpu != members[rank].gpu) continue;
       communicator->error =
           with_reason(ncclInvalidUsage, "Duplicate GPU detected: ranks " + std::to_string(earlier) + " and " +
                                             std::to_string(rank));
@@ -249,8 +265,14 @@ void join(ncclComm_t communicator, const ncclUniqueId& id) {
 
 using namespace dalle::cuda_sim;
 
-ncclResult_t ncclGetVersion(int* version) {
-  *version = NCCL_VERSION_CODE;
+const dalle::comm::NcclLibrary& dalle::comm::nccl() {
+#define DALLE_NCCL_ADDRESS(name) name,
+  static const NcclLibrary library{DALLE_NCCL_FUNCTIONS(DALLE_NCCL_ADDRESS)};
+  return library;
+}
+
+ncclResult_t ncclGetVersion(int* code) {
+  *code = version();
   return ncclSuccess;
 }
 
@@ -281,6 +303,9 @@ ncclResult_t ncclCommInitRankConfig(ncclComm_t* handle, int ranks, ncclUniqueId 
   MPI_Initialized(&mpi_started);
   if (mpi_started == 0) fault("the simulated NCCL needs MPI to have been started");
 
+  if (uncleared != nullptr && !uncleared->ended && version() >= 21900 && version() < 22600)
+    fault("this NCCL crashes when a communicator is made after a non-blocking collective on another");
+
   ncclComm_t communicator = *handle = new ncclComm{.rank = rank, .ranks = ranks};
   communicator->blocking = config == nullptr || config->blocking != 0;
   return now_or_later(communicator, [=] { join(communicator, id); });
@@ -292,6 +317,16 @@ ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t* state)
       --communicator->looks_left == 0)
     std::exchange(communicator->pending, nullptr)();
   *state = communicator->pending ? ncclInProgress : communicator->error.load();
+  return ncclSuccess;
+}
+
+ncclResult_t ncclCommCount(ncclComm_t communicator, int* count) {
+  require_live(communicator);
+  if (communicator->pending)
+    return with_reason(ncclInvalidArgument, "the previous call is still in progress");
+  if (communicator->error != ncclSuccess) return communicator->error;
+  if (uncleared == communicator) uncleared = nullptr;
+  *count = communicator->ranks;
   return ncclSuccess;
 }
 

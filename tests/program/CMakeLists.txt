@@ -15,7 +15,7 @@ if(DALLE_HPC_HAS_CUDA)
   set_tests_properties(program_cuda_sim PROPERTIES
     ENVIRONMENT "${mpi_environment};DALLE_HPC_CUDA_MODULE=$<TARGET_FILE:dalle_hpc_cuda_sim>")
 endif()
-if(DALLE_HPC_NATIVE_CUDA)
+if(DALLE_HPC_NATIVE_CUDA AND DALLE_HPC_HAS_CUDA)
   # The same program on the machine's own GPUs. It skips what needs more of them than there are.
   add_test(NAME program_cuda COMMAND test_program_cuda_sim --gtest_brief=1 --gtest_filter=*OnGpus*)
   set_tests_properties(program_cuda PROPERTIES

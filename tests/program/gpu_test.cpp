@@ -1,5 +1,7 @@
 // The whole program with device = "cuda". Tests of OnGpus run on any GPUs, and the others need the simulator.
 
+#include <sched.h>
+
 #include <cstdlib>
 #include <sstream>
 
@@ -11,6 +13,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr double kTolerance = 1e-5;
+constexpr const char* kCpuAdvice = "set device = \"cpu\"";
 const Words kFp32Gpu{"device=cuda", "train.precision=fp32"};
 
 class Simulated : public Program {
@@ -73,11 +76,42 @@ TEST_P(OnGpus, ThePipelineGivesTheHostsPictures) {
   EXPECT_EQ(listed_pictures("drawn"), listed_pictures("host_drawn"));
 }
 
+TEST_P(OnGpus, ClipTrainsAsOnTheHost) {
+  simulate({"DALLE_SIM_SCHEDULE=" + Words{"lazy", "random", "eager"}[GetParam() - 1]});
+  write_pictures(23);
+  folder_.write("clip.toml", R"(task = "train_clip"
+device = "cpu"
+data = {source = "pictures", image_size = 8, validation_samples = 5}
+text = {max_length = 6}
+train = {batch_size = 7, micro_batch_size = 2, steps = 3, log_every = 1}
+[model]
+visual_patch_size = 4
+dim_text = 16
+dim_image = 16
+dim_latent = 8
+text_enc_depth = 1
+visual_enc_depth = 1
+text_heads = 1
+visual_heads = 1
+)");
+  for (const std::string network : {"dalle_pytorch", "openai"}) {
+    succeed(0, "clip.toml", {"model.arch=" + network, "output=host_" + network});
+    succeed(GetParam(), "clip.toml", kFp32Gpu + Words{"model.arch=" + network, "output=" + network});
+    expect_same_course(network, "host_" + network, 1e-4);
+    EXPECT_NEAR(metrics(network).back().at("validation_loss"),
+                metrics("host_" + network).back().at("validation_loss"), 1e-4);
+  }
+}
+
 TEST_P(OnGpus, SelftestPasses) {
   const Outcome outcome = run(GetParam(), {"selftest"});
   EXPECT_EQ(outcome.code, 0);
-  EXPECT_TRUE(mentions(outcome.output,
-                       {"AttentionBackward on the GPU", "reduce-scatter over NCCL", "all checks passed"}));
+  EXPECT_TRUE(mentions(
+      outcome.output,
+      {"AttentionBackward on the GPU", "the products of a 1.3B model in fp32", "an odd vocabulary",
+       "attention at 1,280 positions", "offsets beyond 2^31", "steps at width 1,024", "all checks passed"}));
+  if (GetParam() == 1) return;
+  EXPECT_TRUE(mentions(outcome.output, {"reduce-scatter over NCCL", "zero.shard_ranks = 1", "GB/s"}));
 }
 
 INSTANTIATE_TEST_SUITE_P(Ranks, OnGpus, testing::Values(1, 2, 3));
@@ -161,17 +195,84 @@ TEST_F(Simulated, RanksThatEachSeeOneGpuTakeIt) {
   EXPECT_TRUE(mentions(succeed(2, "dalle.toml", {"device=cuda", "train.steps=1"}), {"NCCL"}));
 }
 
-TEST_F(Simulated, AGpuThatCannotBeUsedIsALoudWarningOrAnError) {
-  simulate({"DALLE_SIM_DRIVER=too_old"});
-  const Outcome refused = attempt(2, "dalle.toml", {"device=cuda"});
-  EXPECT_EQ(refused.code, 2);
-  EXPECT_TRUE(mentions(refused.output, {"no GPU can be used", "driver"}));
-  EXPECT_TRUE(mentions(succeed(2, "dalle.toml", {"device=auto"}),
-                       {"device: CPU", "warning: THIS MACHINE HAS A GPU", "driver"}));
-  EXPECT_EQ(run(0, {"selftest"}).code, 1);
+TEST_F(Simulated, GpusThatSlurmHidesFromEachOtherAreNamedAsTheCause) {
+  wrapper_ = {"sh", "-c", R"(CUDA_VISIBLE_DEVICES=${OMPI_COMM_WORLD_RANK:-$PMI_RANK} exec "$@")", "sh"};
+  simulate({"DALLE_SIM_PEERS=hidden"});
+  const Outcome outcome = attempt(2, "dalle.toml", {"device=auto"});
+  EXPECT_EQ(outcome.code, 1);
+  EXPECT_TRUE(
+      mentions(outcome.output, {"invalid device ordinal", "--gpus-per-task", "--gpus-per-node", kCpuAdvice}));
+}
 
-  simulate({"DALLE_HPC_CUDA_MODULE=absent.so"});
-  EXPECT_TRUE(mentions(attempt(0, "dalle.toml", {"device=cuda"}).output, {"absent.so"}));
+TEST_F(Simulated, AGpuThatCannotBeUsedEndsTheJob) {
+  const Words plain = environment_;
+  for (const auto& [fault, cause] : {std::pair("DALLE_SIM_DRIVER=too_old", "driver"),
+                                     {"DALLE_SIM_CARD=sm_61", "no code for"},
+                                     {"CUDA_VISIBLE_DEVICES=", "no CUDA-capable device"},
+                                     {"DALLE_SIM_NCCL_VERSION=21210", "NCCL 2.12.10 is too old"},
+                                     {"DALLE_HPC_CUDA_MODULE=absent.so", "absent.so"}}) {
+    environment_ = plain + Words{fault};
+    const Outcome outcome = attempt(2, "dalle.toml", {"device=auto"});
+    EXPECT_EQ(outcome.code, 2);
+    EXPECT_TRUE(mentions(outcome.output, {cause, kCpuAdvice}));
+    EXPECT_FALSE(fs::exists(folder_ / "run"));
+  }
+  const Outcome refused = attempt(0, "dalle.toml", {"device=cuda"});
+  EXPECT_EQ(refused.code, 2);
+  EXPECT_TRUE(mentions(refused.output, {"no GPU can be used", "absent.so"}));
+  EXPECT_EQ(run(0, {"selftest"}).code, 1);
+  succeed(0, "dalle.toml", {"device=cpu", "train.steps=1"});
+}
+
+TEST_F(Simulated, AGpuThatSlurmGrantedMustBeThere) {
+  if (fs::exists("/dev/nvidiactl")) GTEST_SKIP() << "this machine has a GPU";
+  wrapper_ = {"env", "-u", "DALLE_HPC_CUDA_MODULE"};
+  simulate({"SLURM_JOB_GPUS=0"});
+  const Outcome outcome = attempt(1, "dalle.toml", {"device=auto"});
+  EXPECT_EQ(outcome.code, 2);
+  EXPECT_TRUE(mentions(outcome.output, {"cannot be used", kCpuAdvice}));
+}
+
+TEST_F(Simulated, OneGpuTrainsWhereNcclCannotConnect) {
+  simulate({"DALLE_SIM_NCCL_FAULT=error:0"});
+  succeed(0, "dalle.toml", {"output=host"});
+  succeed(1, "dalle.toml", kFp32Gpu + Words{"zero.stage=3"});
+  expect_same_course("run", "host", kTolerance);
+  EXPECT_TRUE(
+      mentions(attempt(2, "dalle.toml", {"device=cuda", "output=two"}).output, {"cannot be connected"}));
+}
+
+TEST_F(Simulated, SelftestChecksGroupsOnAnNcclThatCrashedOverThem) {
+  simulate({"DALLE_SIM_NCCL_VERSION=22105"});
+  const Outcome outcome = run(4, {"selftest"});
+  EXPECT_EQ(outcome.code, 0);
+  EXPECT_TRUE(
+      mentions(outcome.output, {"NCCL 2.21.5", "reduce-scatter within groups of 2", "zero.shard_ranks = 2",
+                                "bus bandwidth across 2 groups: all-gather", "all checks passed"}));
+}
+
+TEST_F(Simulated, ARankThatIsBoundToOneCoreIsWarnedOf) {
+  cpu_set_t cores;
+  ASSERT_EQ(sched_getaffinity(0, sizeof cores, &cores), 0);
+  if (CPU_COUNT(&cores) < 2 || !CPU_ISSET(0, &cores)) GTEST_SKIP() << "there is no core to leave idle";
+  // Open MPI 5 sets no such variable.
+  wrapper_ = {"env",        "-u", "OMPI_MCA_orte_bound_at_launch", "-u", "OMP_NUM_THREADS", "taskset",
+              "--cpu-list", "0"};
+  EXPECT_TRUE(mentions(succeed(1, "dalle.toml", {"device=cuda", "train.steps=1", "threads=2"}),
+                       {"idle, which could decode pictures", "--bind-to none"}));
+}
+
+TEST_F(Simulated, ModelFlopsLeaveOutRecomputationAndSumOverRanks) {
+  const auto flops = [&](int ranks, const std::string& output, const Words& more) {
+    const std::string said = succeed(ranks, "dalle.toml", Words{"output=" + output, "train.steps=1"} + more);
+    EXPECT_EQ(occurrences(said, "% MFU"), ranks > 0 ? 1 : 0) << said;
+    return metrics(output).at(0).at("model_flops_per_second") * metrics(output).at(0).at("step_seconds");
+  };
+  const double alone = flops(0, "host", {});
+  EXPECT_GT(alone, 0);
+  EXPECT_NEAR(
+      flops(3, "recomputed", {"device=cuda", "train.recompute=true", "train.micro_batch_size=1"}) / alone, 1,
+      1e-4);
 }
 
 TEST_F(Simulated, AnNcclErrorOrStallOnOneRankEndsTheJobWithItsReason) {

@@ -42,8 +42,8 @@ class DalleHpc(CMakePackage, CudaPackage):
     depends_on("yaml-cpp")
     depends_on("zlib-api")
 
-    depends_on("cuda@12:", when="+cuda")
-    depends_on("nccl", when="+cuda")
+    depends_on("cuda@12.4:", when="+cuda")
+    depends_on("nccl@2.14.3:", when="+cuda")
     conflicts("cuda_arch=none", when="+cuda", msg="name the cards, as in cuda_arch=80,90")
 
     def cmake_args(self) -> list[str]:
