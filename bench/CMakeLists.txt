@@ -21,6 +21,10 @@ add_executable(bench_token_loader token_loader.cpp)
 target_link_libraries(bench_token_loader PRIVATE dalle_data Boost::program_options fmt::fmt)
 target_compile_definitions(bench_token_loader PRIVATE PROGRAM="$<TARGET_FILE:dalle_hpc>")
 
+# Times the main thread's part in bringing pictures to a device.
+add_executable(bench_feed feed.cpp)
+target_link_libraries(bench_feed PRIVATE dalle_tasks dalle_host)
+
 # Runs a published VAE on given pictures, and times its encoder. vqgan.py runs it.
 add_executable(bench_vqgan vqgan.cpp)
 target_include_directories(bench_vqgan PRIVATE ${PROJECT_SOURCE_DIR}/tests)

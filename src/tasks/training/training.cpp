@@ -183,15 +183,9 @@ class Training {
     const std::vector<Metric> time_split =
         monitor_->time_step(logs, [&] { result = stepper_->step(position_.step, logs, [&] { agree(); }); });
     const double seconds = seconds_since(start);
-    const double speed = static_cast<double>(options_.batch_size) / seconds;
 
     peak_memory_bytes_ = std::max(peak_memory_bytes_, result.peak_memory_bytes);
-    context_.console.progress(position_.step,
-                              {{"loss", format_real(result.loss)},
-                               {"", format_real(speed) + " samples/s"},
-                               {"memory", format_bytes(peak_memory_bytes_)},
-                               {"grad norm", format_real(result.grad_norm)}},
-                              logs);
+    show_progress(result, seconds, logs);
     if (result.skipped) {
       context_.console.notice(
           "step " + std::to_string(position_.step) + " is skipped: its loss or gradient is not finite" +
@@ -210,6 +204,20 @@ class Training {
     }
   }
 
+  void show_progress(const StepResult& result, double seconds, bool logs) const {
+    std::string speed = format_real(static_cast<double>(options_.batch_size) / seconds) + " samples/s";
+    if (const std::optional<double> peak = context_.device().peak_flops(engine_.precision())) {
+      const double share = result.model_flops / seconds / (*peak * context_.world.size());
+      speed += ", " + std::to_string(std::lround(100 * share)) + "% MFU";
+    }
+    context_.console.progress(position_.step,
+                              {{"loss", format_real(result.loss)},
+                               {"", speed},
+                               {"memory", format_bytes(peak_memory_bytes_)},
+                               {"grad norm", format_real(result.grad_norm)}},
+                              logs);
+  }
+
   std::vector<Metric> metrics_of(const StepResult& result, double seconds) {
     const double paused = saver_->paused_seconds();
     std::vector<Metric> metrics{
@@ -221,6 +229,7 @@ class Training {
         {"skipped", result.skipped},
         {"step_seconds", seconds},
         {"samples_per_second", static_cast<double>(options_.batch_size) / seconds},
+        {"model_flops_per_second", result.model_flops / seconds},
         {"peak_memory_bytes", result.peak_memory_bytes},
         {"epoch", static_cast<double>(position_.samples) / static_cast<double>(course_.training_samples())},
         {"batch", position_.step + skipped_.batches},

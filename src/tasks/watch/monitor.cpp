@@ -1,10 +1,12 @@
 #include "tasks/watch/monitor.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "io/file.hpp"
 #include "io/file_system.hpp"
 #include "io/picture_file.hpp"
+#include "tasks/duration.hpp"
 #include "tasks/keep_aside.hpp"
 
 namespace dalle::tasks {
@@ -26,6 +28,7 @@ Monitor::Monitor(const Context& context, const config::Settings& settings, std::
     : context_(context),
       folder_(settings.path("output")),
       facts_{settings.text("task"), settings.to_toml(), step, last_step},
+      data_waits_(settings.task() != config::Task::train_dalle, context.backend.on_gpu),
       next_report_(Clock::now() + kShortestReportGap) {
   if (settings.flag("train.trace")) {
     const std::int64_t count = std::min(kTracedSteps, last_step - step);
@@ -61,6 +64,12 @@ std::vector<Metric> Monitor::time_step(bool logs, const std::function<void()>& w
 
   std::vector<Metric> split;
   using enum timeline::Activity;
+  // One rank that waits holds up all.
+  std::array seconds{stretches.front().end - stretches.front().begin, seconds_in(stretches, data),
+                     seconds_since(started_)};
+  context_.world.max_of_each(seconds);
+  if (const auto advice = data_waits_.add(seconds[0], seconds[1], seconds[2]))
+    context_.console.notice(*advice);
   for (const timeline::Activity activity : {compute, communication, offload, data})
     split.push_back({std::string(name_of(activity)) + "_seconds", seconds_in(stretches, activity)});
   return split;

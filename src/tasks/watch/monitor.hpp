@@ -7,6 +7,7 @@
 #include "io/contact_sheet.hpp"
 #include "io/event_file.hpp"
 #include "tasks/context.hpp"
+#include "tasks/watch/data_waits.hpp"
 #include "tasks/watch/metrics_log.hpp"
 #include "tasks/watch/report.hpp"
 #include "tasks/watch/trace.hpp"
@@ -40,6 +41,8 @@ class Monitor {
   const Context& context_;
   io::RunFolder folder_;
   ReportFacts facts_;
+  DataWaits data_waits_;
+  std::chrono::steady_clock::time_point started_ = std::chrono::steady_clock::now();
   comm::Range traced_steps_;
   std::optional<Trace> trace_;
   std::optional<MetricsLog> metrics_;
