@@ -122,15 +122,26 @@ void sync_path(const fs::path& path) {
 
 void create_folder(const fs::path& folder) {
   if (folder.empty() || is_folder(folder)) return;
-  std::error_code error;
-  fs::create_directories(folder, error);
-  check(error, "cannot create the folder " + folder.string());
+  fs::path made;
+  for (const fs::path& part : folder) {
+    made /= part;
+    if (is_folder(made) || ::mkdir(made.c_str(), 0777) == 0) continue;
+    if (errno == EEXIST) {
+      if (is_folder(made)) continue;  // Another job was quicker.
+      errno = ENOTDIR;
+    }
+    throw_write_error("cannot create the folder " + folder.string());
+  }
 }
 
 void remove_path(const fs::path& path) {
-  std::error_code error;
-  fs::remove_all(path, error);
-  check(error, "cannot remove " + path.string());
+  const auto attempt = [&] {
+    std::error_code error;
+    fs::remove_all(path, error);
+    errno = error.value();
+    return error ? -1 : 0;
+  };
+  if (retrying(attempt) < 0) throw_write_error("cannot remove " + path.string());
 }
 
 void rename_durably(const fs::path& from, const fs::path& to) {

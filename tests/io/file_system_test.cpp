@@ -1,0 +1,95 @@
+#include "io/file_system.hpp"
+
+#include <fcntl.h>
+#include <gtest/gtest.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <string>
+#include <vector>
+
+#include "io/job_lock.hpp"
+#include "io/streams.hpp"
+#include "io/swap/swap_folder.hpp"
+#include "support/expect_error.hpp"
+#include "support/scratch_folder.hpp"
+
+namespace dalle::io {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Whether a lock of the kind that file servers see keeps others from writing the file.
+bool has_record_lock(const fs::path& file) {
+  const int descriptor = ::open(file.c_str(), O_RDWR | O_CLOEXEC);
+  struct flock found{.l_type = F_WRLCK, .l_whence = SEEK_SET};
+  EXPECT_EQ(::fcntl(descriptor, F_OFD_GETLK, &found), 0);
+  ::close(descriptor);
+  return found.l_type == F_WRLCK;
+}
+
+TEST(FileSystem, TellsAbsenceFromAPathThatCannotBeRight) {
+  const test::ScratchFolder folder;
+  const fs::path file = folder.write("b/file", "12345");
+  fs::create_symlink("nowhere", folder / "a");
+  fs::create_symlink("loop", folder / "loop");
+  EXPECT_EQ(status_of(file).size, 5);
+  for (const fs::path& absent : {folder / "a", folder / "none", file / "inside"}) {
+    EXPECT_FALSE(path_exists(absent)) << absent;
+    EXPECT_TRUE(list_folder(absent).empty()) << absent;
+  }
+  EXPECT_FALSE(path_exists(std::string(5000, 'x')));
+  EXPECT_EQ(link_target(folder / "a"), "nowhere");
+  EXPECT_EQ(list_folder(folder.path()), (std::vector{folder / "a", folder / "b", folder / "loop"}));
+  EXPECT_TRUE(test::throws<InputError>([&] { path_exists(folder / "loop"); }, {"loop", "symbolic links"}));
+}
+
+TEST(FileSystem, RetriesOnlyWhatMayPass) {
+  for (const int code : {ESTALE, EIO, EMFILE, ENOMEM, EACCES, ENOENT, ENOTDIR, ENOSPC}) {
+    int calls = 0;
+    const std::int64_t result = retrying([&] {
+      errno = code;
+      return ++calls == 1 ? -1 : 7;
+    });
+    EXPECT_EQ(result, code == ENOENT || code == ENOTDIR || code == ENOSPC ? -1 : 7) << code;
+  }
+}
+
+TEST(FileSystem, AFolderThatCannotBeListedIsNotEmpty) {
+  const test::ScratchFolder folder;
+  rlimit usual{};
+  ::getrlimit(RLIMIT_NOFILE, &usual);
+  const auto list_without_descriptors = [&] {
+    const rlimit none{0, usual.rlim_max};
+    ::setrlimit(RLIMIT_NOFILE, &none);
+    list_folder(folder.path());
+  };
+  EXPECT_TRUE(test::throws<FileSystemError>(list_without_descriptors,
+                                            {folder.path().string(), "Too many open files"}));
+  ::setrlimit(RLIMIT_NOFILE, &usual);
+}
+
+TEST(Streams, ReadLinesOfAnyLength) {
+  const test::ScratchFolder folder;
+  const std::string wide(200'000, 'x');
+  const fs::path file = folder.write("lines", "first\n\n" + wide + "\ntorn");
+  std::vector<std::string> lines;
+  for_each_line(file, [&](const std::string& line) { lines.push_back(line); });
+  EXPECT_TRUE(lines == (std::vector<std::string>{"first", "", wide, "torn"}));
+  EXPECT_EQ(read_start(file, 3), "fir");
+  EXPECT_EQ(read_start(file, 1 << 20).size(), fs::file_size(file));
+}
+
+TEST(Locks, AreRecordLocksThatOutliveOtherDescriptors) {
+  const test::ScratchFolder folder;
+  const JobLock job(folder / ".lock", folder.path());
+  const SwapFolder swap(folder.path());
+  for (const fs::path& file : {folder / ".lock", swap.file()}) {
+    EXPECT_TRUE(has_record_lock(file)) << file;
+    EXPECT_TRUE(has_record_lock(file)) << "after another descriptor of " << file << " was closed";
+  }
+}
+
+}  // namespace
+}  // namespace dalle::io
