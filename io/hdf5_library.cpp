@@ -92,8 +92,14 @@ std::int64_t Place::check(std::int64_t result) const {
 
 std::int64_t retried(const std::function<std::int64_t()>& call) {
   return retrying([&] {
+    errno = 0;
     const std::int64_t result = call();
-    if (result < 0) errno = system_error();
+    if (result >= 0) return result;
+    // Of some calls that fail, such as the lstat in H5Fopen, HDF5 does not record the cause.
+    if (const int code = errno; may_pass(code))
+      H5Epush2(H5E_DEFAULT, __FILE__, "retried", __LINE__, H5E_ERR_CLS, H5E_IO, H5E_READERROR, ", errno = %d",
+               code);
+    errno = system_error();
     return result;
   });
 }

@@ -1,6 +1,7 @@
 #include "tasks/encoding/publisher.hpp"
 
 #include "base/error.hpp"
+#include "base/file_system_error.hpp"
 #include "io/picture_file.hpp"
 
 namespace dalle::tasks::encoding {
@@ -62,6 +63,8 @@ void Publisher::finish(Console& console) {
   std::string no_sheet;
   try {
     io::write_png(names_.sheet(), audit_.sheet());
+  } catch (const FileSystemError&) {
+    throw;
   } catch (const Error& error) {
     no_sheet = error.what();
   }

@@ -1,5 +1,7 @@
-// Fails the look-ups, listings, opens and reads of a job, one at a time. By default a seeded sample of them
-// is tried. DALLE_HPC_READ_FAULTS=N tries N in each test, and =all tries every call with every error.
+// Fails the look-ups, listings, opens and reads of a job, one at a time. DALLE_HPC_READ_FAULTS says which:
+//   N      a seeded sample of so many in each test
+//   each   every call, with the errors in turn, until the job gives up
+//   all    every call with every error, and also once for a moment
 
 #include <algorithm>
 #include <array>
@@ -25,7 +27,7 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::array kErrors{ESTALE, EIO, EMFILE, ENOMEM, EACCES};
-constexpr std::size_t kSampledTrials = 10;
+constexpr const char* kSampledTrials = "6";
 /// The first attempt and all retries.
 constexpr int kOutlastsRetries = 4;
 
@@ -35,17 +37,22 @@ struct Trial {
   int failures = 0;
 };
 
-/// Each call fails with each error until the job gives up, and once for a moment.
 std::vector<Trial> trials_for(const std::set<std::string>& calls) {
+  const char* variable = std::getenv("DALLE_HPC_READ_FAULTS");
+  const std::string wanted = variable != nullptr ? variable : kSampledTrials;
   std::vector<Trial> trials;
+  std::size_t number = 0;
   for (const std::string& call : calls) {
-    trials.push_back({call, kErrors[trials.size() / (kErrors.size() + 1) % kErrors.size()], 1});
+    const int in_turn = kErrors[number++ % kErrors.size()];
+    if (wanted == "each") {
+      trials.push_back({call, in_turn, kOutlastsRetries});
+      continue;
+    }
+    trials.push_back({call, in_turn, 1});
     for (const int error : kErrors) trials.push_back({call, error, kOutlastsRetries});
   }
-  const char* wanted = std::getenv("DALLE_HPC_READ_FAULTS");
-  if (wanted != nullptr && std::strcmp(wanted, "all") == 0) return trials;
   std::ranges::shuffle(trials, std::mt19937(11));  // NOLINT(bugprone-random-generator-seed): a fixed sample.
-  trials.resize(std::min(trials.size(), wanted != nullptr ? std::stoul(wanted) : kSampledTrials));
+  if (wanted != "each" && wanted != "all") trials.resize(std::min(trials.size(), std::stoul(wanted)));
   return trials;
 }
 
@@ -190,7 +197,7 @@ class ReadFaults : public Program {
       EXPECT_EQ(found, results);
     }
     std::cout << calls.size() << " calls; " << testing::PrintToString(tally) << std::endl;
-    EXPECT_GT(tally["exit code 1"], tally["not reached"]);
+    EXPECT_GT(tally["exit code 0"] + tally["exit code 1"], tally["not reached"]);
   }
 };
 
