@@ -98,9 +98,11 @@ nn::Var DiscreteVae::scores(nn::Pass& pass, const Tensor& pixels) const {
   return logits(pass, normalized(pass.device(), pixels, config_.mean, config_.deviation));
 }
 
-std::vector<float> DiscreteVae::decode(nn::Pass& pass, std::span<const int32_t> codes) const {
-  const nn::Var latents = embed(pass, {{codebook_, {codes.begin(), codes.end()}}});
-  std::vector<float> values = download_pixels(pass.device(), reconstruct(pass, latents).value);
+nn::Var DiscreteVae::run_decoder(nn::Pass& pass, std::span<const int32_t> codes) const {
+  return reconstruct(pass, embed(pass, {{codebook_, {codes.begin(), codes.end()}}}));
+}
+
+std::vector<float> DiscreteVae::to_pixels(std::vector<float> values) const {
   for (int64_t channel = 0; channel < config_.channels; ++channel) {
     for (std::size_t index = channel; index < values.size(); index += config_.channels) {
       values[index] = values[index] * config_.deviation[channel] + config_.mean[channel];

@@ -47,9 +47,10 @@ class DiscreteVae : public ImageCoder {
               const nn::LossTerm& divergence) const;
 
   nn::Var scores(nn::Pass& pass, const Tensor& pixels) const override;
-  std::vector<float> decode(nn::Pass& pass, std::span<const int32_t> codes) const override;
+  std::vector<float> to_pixels(std::vector<float> values) const override;
 
  private:
+  nn::Var run_decoder(nn::Pass& pass, std::span<const int32_t> codes) const override;
   using ResidualBlock = std::array<nn::Convolution, 3>;
 
   ResidualBlock add_residual_block(const std::string& name);

@@ -38,12 +38,14 @@ Tensor ImageCoder::normalized(Device& device, const Tensor& pixels, const std::v
   return nn::normalize_pixels(device, pixels, {shape().image_size, shape().channels}, mean, deviation);
 }
 
-std::vector<float> ImageCoder::download_pixels(Device& device, const Tensor& pixels) {
-  std::vector<float> values = device.download<float>(pixels);
-  if (!std::all_of(values.begin(), values.end(), [](float value) { return std::isfinite(value); })) {
+std::vector<float> ImageCoder::decoder_output(nn::Pass& pass, std::span<const int32_t> codes) const {
+  Device& device = pass.device();
+  const Tensor output = run_decoder(pass, codes).value;
+  const Tensor total = device.zeros(DType::fp64, 1, 1);
+  device.run(ops::Sum{.in = output, .total = total});
+  if (!std::isfinite(device.download<double>(total).front()))
     throw NonFiniteError("a pixel of the VAE's decoder is not finite");
-  }
-  return values;
+  return device.download<float>(output);
 }
 
 }  // namespace dalle::models

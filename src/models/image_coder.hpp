@@ -34,8 +34,14 @@ class ImageCoder {
   /// Each position's best code; with `noise`, a draw from the softmax of its scores. Throws NonFiniteError.
   std::vector<int32_t> encode(nn::Pass& pass, const Tensor& pixels,
                               const std::optional<Noise>& noise = {}) const;
-  /// Values may lie outside the range from 0 to 1. Throws NonFiniteError.
-  virtual std::vector<float> decode(nn::Pass& pass, std::span<const int32_t> codes) const = 0;
+  /// The decoder's last activation, on the host. Throws NonFiniteError.
+  std::vector<float> decoder_output(nn::Pass& pass, std::span<const int32_t> codes) const;
+  /// The pixels that such an output stands for, which may lie outside the range from 0 to 1. Safe on any
+  /// thread.
+  virtual std::vector<float> to_pixels(std::vector<float> output) const = 0;
+  std::vector<float> decode(nn::Pass& pass, std::span<const int32_t> codes) const {
+    return to_pixels(decoder_output(pass, codes));
+  }
 
  protected:
   /// Throws InputError unless a code that stands for `factor` by `factor` pixels can tile the picture.
@@ -44,8 +50,7 @@ class ImageCoder {
   /// (pixel - mean) / deviation, with a value for each channel or one for all.
   Tensor normalized(Device& device, const Tensor& pixels, const std::vector<float>& mean,
                     const std::vector<float>& deviation) const;
-  /// Throws NonFiniteError.
-  static std::vector<float> download_pixels(Device& device, const Tensor& pixels);
+  virtual nn::Var run_decoder(nn::Pass& pass, std::span<const int32_t> codes) const = 0;
 
   nn::ParameterSet parameters_;
 };

@@ -100,10 +100,12 @@ Maps OpenAiVae::look_up(Pass& pass, std::span<const int32_t> codes) const {
   return {add_bias(pass, rows, decoder_.input.bias, false), shape().grid_side};
 }
 
-std::vector<float> OpenAiVae::decode(Pass& pass, std::span<const int32_t> codes) const {
-  const Maps y = run_rest(pass, look_up(pass, codes), decoder_, frozen::upsample);
+nn::Var OpenAiVae::run_decoder(Pass& pass, std::span<const int32_t> codes) const {
+  return run_rest(pass, look_up(pass, codes), decoder_, frozen::upsample).pixels;
+}
+
+std::vector<float> OpenAiVae::to_pixels(std::vector<float> both) const {
   // A pixel has the means of a distribution and then its scales, which only training needs.
-  const std::vector<float> both = download_pixels(pass.device(), y.pixels.value);
   std::vector<float> values(both.size() / 2);
   for (int64_t index = 0; index < std::ssize(values); ++index) {
     const float logit = both[2 * index - index % config_.channels];

@@ -36,9 +36,10 @@ class OpenAiVae : public ImageCoder {
   int64_t pixels_per_batch() const override { return int64_t{1} << 18; }
 
   nn::Var scores(nn::Pass& pass, const Tensor& pixels) const override;
-  std::vector<float> decode(nn::Pass& pass, std::span<const int32_t> codes) const override;
+  std::vector<float> to_pixels(std::vector<float> both) const override;
 
  private:
+  nn::Var run_decoder(nn::Pass& pass, std::span<const int32_t> codes) const override;
   using Kernels = std::array<int64_t, 4>;
   struct Block {
     std::optional<nn::Convolution> shortcut;

@@ -166,10 +166,13 @@ nn::Var Vqgan::scores(Pass& pass, const Tensor& pixels) const {
   return products;
 }
 
-std::vector<float> Vqgan::decode(Pass& pass, std::span<const int32_t> codes) const {
+nn::Var Vqgan::run_decoder(Pass& pass, std::span<const int32_t> codes) const {
   Maps x{embed(pass, {{codebook_, {codes.begin(), codes.end()}}}), shape().grid_side};
   for (const Layer& layer : decoder_) x = layer(pass, x);
-  std::vector<float> values = download_pixels(pass.device(), x.pixels.value);
+  return x.pixels;
+}
+
+std::vector<float> Vqgan::to_pixels(std::vector<float> values) const {
   for (float& value : values) value = (std::clamp(value, -1.0F, 1.0F) + 1) / 2;
   return values;
 }

@@ -44,9 +44,10 @@ class Vqgan : public ImageCoder {
   nn::Maps latents(nn::Pass& pass, const Tensor& pixels) const;
   /// The weights must be the same in every call.
   nn::Var scores(nn::Pass& pass, const Tensor& pixels) const override;
-  std::vector<float> decode(nn::Pass& pass, std::span<const int32_t> codes) const override;
+  std::vector<float> to_pixels(std::vector<float> values) const override;
 
  private:
+  nn::Var run_decoder(nn::Pass& pass, std::span<const int32_t> codes) const override;
   using Layer = std::function<nn::Maps(nn::Pass&, const nn::Maps&)>;
   class Builder;
 
