@@ -25,8 +25,8 @@ void add_misaligned(Catalogue& all, const Case& plain, int tensors);
 /// The tolerance for a sum of so many terms of size 1 and either sign.
 Tolerance sum_of(int64_t terms);
 
-/// The same for a long sum of products. Tensor cores cut the running sum off after every 4 to 16 terms in
-/// place of rounding it, so in 16 bits the error grows with their number.
+/// The same for a long sum of products, whose error grows with their number: in fp32 if they are added in
+/// turn, and faster in 16 bits, since tensor cores cut the running sum off in place of rounding it.
 Tolerance long_sum_of(DType operands, int64_t terms);
 
 /// Attention both ways over a caption and a square of codes with this side, for heads of 64 and 128.

@@ -56,8 +56,8 @@ Tolerance sum_of(int64_t terms) { return {.term_size = std::sqrt(static_cast<dou
 
 Tolerance long_sum_of(DType operands, int64_t terms) {
   Tolerance tolerance = sum_of(terms);
-  if (operands != DType::fp32)
-    tolerance.accuracy = std::max(tolerance.accuracy, static_cast<double>(terms) * 0x1p-25);
+  const double for_each_term = operands == DType::fp32 ? 0x1p-29 : 0x1p-25;
+  tolerance.accuracy = std::max(tolerance.accuracy, static_cast<double>(terms) * for_each_term);
   return tolerance;
 }
 

@@ -1,9 +1,13 @@
 #include "comm/launcher.hpp"
 
+#include <unistd.h>
+
 #include <cstdlib>
+#include <fstream>
 #include <string>
 
 #include "base/error.hpp"
+#include "kernels/host/cgroups.hpp"
 
 namespace dalle::comm {
 namespace {
@@ -28,7 +32,19 @@ bool started_by_launcher() {
   return is_set("OMPI_COMM_WORLD_RANK") || is_set("PMIX_RANK") || is_set("PMI_RANK");
 }
 
-bool started_by_mpirun() { return is_set("OMPI_COMM_WORLD_RANK") || is_set("MPI_LOCALRANKID"); }
+std::optional<Mpirun> find_mpirun() {
+  for (int process = getppid(); process > 0;) {
+    const std::string folder = "/proc/" + std::to_string(process);
+    std::string name;
+    std::ifstream(folder + "/comm") >> name;
+    if (name == "orted" || name == "prted") return Mpirun{process, true};
+    for (const char* launcher : {"mpirun", "mpiexec", "orterun", "prterun"}) {
+      if (name.starts_with(launcher)) return Mpirun{process, false};
+    }
+    process = static_cast<int>(host::read_number(folder + "/status", "PPid:").value_or(0));
+  }
+  return std::nullopt;
+}
 
 void refuse_separate_jobs(int mpi_ranks) {
   const char* variable = task_count_variable();

@@ -62,7 +62,7 @@ class Communicators {
       try {
         device_.synchronize();
         for (const auto& [team, handle] : handles_)
-          call_and_wait(team, "the other ranks to finish", nccl().ncclCommFinalize);
+          call(team, "the other ranks to finish", nccl().ncclCommFinalize);
         const std::lock_guard lock(watch_.mutex());
         for (auto& [team, handle] : handles_) {
           if (handle != nullptr) nccl().ncclCommDestroy(std::exchange(handle, nullptr));

@@ -1,7 +1,6 @@
 #include "comm/threads.hpp"
 
 #include <sched.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <climits>
@@ -18,7 +17,8 @@ namespace {
 /// Open MPI binds each rank of a small job to one core unless told otherwise, whatever it has itself.
 int cores_left_idle(const std::vector<std::vector<int>>& node) {
   cpu_set_t launcher;
-  if (!started_by_mpirun() || sched_getaffinity(getppid(), sizeof(launcher), &launcher) != 0) return 0;
+  const std::optional<Mpirun> mpirun = find_mpirun();
+  if (!mpirun || sched_getaffinity(mpirun->process, sizeof(launcher), &launcher) != 0) return 0;
   std::set<int> used;
   for (const std::vector<int>& cores : node) used.insert(cores.begin(), cores.end());
   std::vector<int> idle;

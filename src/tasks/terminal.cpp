@@ -6,8 +6,9 @@
 
 #include <cstdlib>
 #include <filesystem>
-#include <fstream>
 #include <string>
+
+#include "comm/launcher.hpp"
 
 namespace dalle::tasks {
 namespace {
@@ -28,28 +29,12 @@ int width_of(const std::string& device) {
   return width;
 }
 
-/// The value after `label` in /proc/PID/status, or nothing.
-std::string process_status(const std::string& process, const std::string& label) {
-  std::ifstream status("/proc/" + process + "/status");
-  for (std::string line; std::getline(status, line);) {
-    if (line.starts_with(label + ":\t")) return line.substr(label.size() + 2);
-  }
-  return "";
-}
-
 /// What the standard output of the mpirun above this process is. Empty when mpirun is on another node.
 std::string launcher_output() {
-  for (std::string process = std::to_string(getppid()); !process.empty();
-       process = process_status(process, "PPid")) {
-    const std::string name = process_status(process, "Name");
-    if (name == "orted" || name == "prted") break;
-    for (const char* launcher : {"mpirun", "mpiexec", "orterun", "prterun"}) {
-      std::error_code unreadable;
-      if (name.starts_with(launcher))
-        return std::filesystem::read_symlink("/proc/" + process + "/fd/1", unreadable);
-    }
-  }
-  return "";
+  const std::optional<comm::Mpirun> mpirun = comm::find_mpirun();
+  if (!mpirun || mpirun->is_daemon) return "";
+  std::error_code unreadable;
+  return std::filesystem::read_symlink("/proc/" + std::to_string(mpirun->process) + "/fd/1", unreadable);
 }
 
 bool launcher_rewrites_output() {

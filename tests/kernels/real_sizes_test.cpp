@@ -85,6 +85,24 @@ TEST(RealSizes, PassTheDefinitionsAndCatchALostTerm) {
   }
 }
 
+TEST(RealSizes, TheBoundAllowsForLongSumsInFp32) {
+  constexpr int64_t kTerms = 16384;
+  Result exact{"sum", DType::fp32, 1, long_sum_of(DType::fp32, kTerms)};
+  Result in_turn = exact;
+  for (rng::Key key = 0; key < 500; ++key) {
+    double sum = 0;
+    float rounded = 0;
+    for (int64_t term = 0; term < kTerms; ++term) {
+      const float value = 1.732F * random_value(Distribution::uniform, key, term);
+      sum += value;
+      rounded += value;
+    }
+    exact.values.push_back(sum);
+    in_turn.values.push_back(rounded);
+  }
+  EXPECT_LT(compare({in_turn}, {exact}).worst_share, 0.25);
+}
+
 TEST(RealSizes, TheBoundAllowsForSumsThatAreCutOff) {
   constexpr int64_t kTerms = 16384;
   Result exact{"sum", DType::fp32, 1, long_sum_of(DType::bf16, kTerms)};

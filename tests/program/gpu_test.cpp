@@ -255,9 +255,9 @@ TEST_F(Simulated, ARankThatIsBoundToOneCoreIsWarnedOf) {
   cpu_set_t cores;
   ASSERT_EQ(sched_getaffinity(0, sizeof cores, &cores), 0);
   if (CPU_COUNT(&cores) < 2 || !CPU_ISSET(0, &cores)) GTEST_SKIP() << "there is no core to leave idle";
-  // Open MPI 5 sets no such variable.
-  wrapper_ = {"env",        "-u", "OMPI_MCA_orte_bound_at_launch", "-u", "OMP_NUM_THREADS", "taskset",
-              "--cpu-list", "0"};
+  // Open MPI 5 sets no such variable, and a wrapper script is bound as its rank is.
+  wrapper_ = {"env",           "-u", "OMPI_MCA_orte_bound_at_launch", "taskset", "-c", "0", "sh", "-c",
+              R"("$@"; exit)", "sh"};
   EXPECT_TRUE(mentions(succeed(1, "dalle.toml", {"device=cuda", "train.steps=1", "threads=2"}),
                        {"idle, which could decode pictures", "--bind-to none"}));
 }

@@ -5,11 +5,15 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "base/error.hpp"
 #include "comm/ranks.hpp"
 #include "io/tensor_files/tensor_file.hpp"
+#include "kernels/counting_device.hpp"
+#include "nn/basic_layers.hpp"
+#include "nn/local_units.hpp"
 #include "support/scratch_folder.hpp"
 #include "tasks/clip/clip_config.hpp"
 #include "tasks/clip/clip_objective.hpp"
@@ -145,6 +149,26 @@ class Case {
 };
 
 class Fixtures : public testing::TestWithParam<const char*> {};
+
+TEST_P(Fixtures, PaddingHasNoIdWhoseRowsOneThreadWouldSum) {
+  class IdCounter : public CountingDevice {
+   public:
+    std::map<int32_t, int> rows_of_id;
+    void copy_in(const void* values, const Tensor& out) override {
+      if (out.type() != DType::int32 || !rows_of_id.empty() || out.size() <= kBatch) return;
+      for (const int32_t id : std::span(static_cast<const int32_t*>(values), out.size())) ++rows_of_id[id];
+    }
+  } counter;
+  Case clip(GetParam(), {});
+  std::vector<int32_t> text;
+  for (int sample = 0; sample < kBatch; ++sample)
+    clip.model.config().append_text(std::vector<int32_t>(sample == 0 ? 4 : 1, 3), text);
+  nn::LocalUnits units(counter, DType::fp32, clip.model.parameters());
+  nn::Pass pass(counter, units);
+  clip.model.text_features(pass, text);
+  EXPECT_EQ(counter.rows_of_id[0], 0);
+  EXPECT_GE(counter.rows_of_id[nn::kNoRow], 3 * (kBatch - 1));
+}
 
 TEST_P(Fixtures, FeaturesAndLossAgree) {
   Case clip(GetParam(), {});

@@ -18,7 +18,7 @@ std::string measure_bandwidth(const Context& context, comm::Team team, int64_t b
 
 /// Holds a small model's gradient to that of one rank on `host`.
 Finding check_stage(const Context& context, Device& host, int stage, int shard_ranks);
-/// Holds a few steps in the device's default precision to the same in fp32. `shrink` divides the sizes.
-Finding check_precision(const Context& context, int64_t shrink);
+/// Holds a few steps in `precision` to the same in fp32. `shrink` divides the sizes.
+Finding check_precision(const Context& context, DType precision, int64_t shrink);
 
 }  // namespace dalle::tasks::selftests

@@ -51,26 +51,36 @@ class Table {
   int failures_ = 0;
 };
 
-/// An error is a finding too, so that the other checks still run.
-void note_worst(Finding& worst, const std::string& name, const std::function<Finding()>& check) {
+/// An error is a finding too, so that the other checks still run, unless the GPU is of no use after it.
+void note_worst(Device& gpu, Finding& worst, const std::string& name, const std::function<Finding()>& check) {
   Finding found;
   try {
     found = check();
   } catch (const Error& error) {
     found = {INFINITY, error.what()};
   }
+  try {
+    gpu.synchronize();
+  } catch (const Error& error) {
+    throw Error("in the check of " + name + ": " + error.what());
+  }
   worst.worst_share = std::max(worst.worst_share, found.worst_share);
   if (worst.complaint.empty() && !found.complaint.empty()) worst.complaint = name + ": " + found.complaint;
 }
 
 void check_operations(Table& table, Device& gpu, Device& host) {
-  std::map<std::string, Finding> findings;
-  for (const check::Case& each : check::cases(check::Suite::brief)) {
-    if (!check::suits(each, gpu)) continue;
-    note_worst(findings[each.operation], each.name,
-               [&] { return check::compare(check::run(each, gpu), check::run(each, host)); });
+  std::map<std::string, std::vector<check::Case>> by_operation;
+  for (const check::Case& each : check::cases(check::Suite::brief))
+    by_operation[each.operation].push_back(each);
+  for (const auto& [operation, cases] : by_operation) {
+    Finding finding;
+    for (const check::Case& each : cases) {
+      if (!check::suits(each, gpu)) continue;
+      note_worst(gpu, finding, operation + " " + each.name,
+                 [&] { return check::compare(check::run(each, gpu), check::run(each, host)); });
+    }
+    table.add(operation + " on the GPU", finding);
   }
-  for (const auto& [operation, finding] : findings) table.add(operation + " on the GPU", finding);
 }
 
 void check_real_sizes(const Context& context, Table& table, Device& host, int64_t shrink) {
@@ -78,19 +88,24 @@ void check_real_sizes(const Context& context, Table& table, Device& host, int64_
   const double room = context.world.min(static_cast<double>(gpu.available_bytes()));
   const auto precision = static_cast<DType>(context.world.max(static_cast<int>(gpu.preferred_precision())));
   for (const DType type : {precision, DType::fp32}) {
-    std::map<std::string, Finding> findings;
+    std::map<std::string, std::vector<check::Trial>> groups;
     for (const check::Trial& trial : check::real_size_trials(type, shrink)) {
       if (static_cast<double>(trial.bytes) > room) {
         context.console.warning(fmt::format("{} ({}) is left out, since it needs {} of the GPU's memory",
                                             trial.group, trial.name, format_bytes(trial.bytes)));
         continue;
       }
-      note_worst(findings[trial.group], trial.name, [&] { return trial.run(gpu, host); });
+      groups[trial.group].push_back(trial);
     }
-    for (const auto& [group, finding] : findings) table.add(group + " in " + name_of(type), finding);
+    for (const auto& [group, trials] : groups) {
+      Finding finding;
+      for (const check::Trial& trial : trials)
+        note_worst(gpu, finding, trial.name, [&] { return trial.run(gpu, host); });
+      table.add(group + " in " + name_of(type), finding);
+    }
   }
   table.add(fmt::format("steps at width 1,024 in {} follow fp32", name_of(precision)),
-            check_precision(context, shrink));
+            check_precision(context, precision, shrink));
 }
 
 void check_collectives(const Context& context, Table& table, comm::Team team, const std::string& where) {
@@ -113,12 +128,6 @@ bool selftest(const Context& context) {
   const comm::World& world = context.world;
   const std::unique_ptr<Device> host = make_host_device({backend.threads, world.local_size()});
   const bool simulated = context.device().description().starts_with("Simulated");
-  Table table(context);
-  if (backend.gpu_fault) table.add("the GPU opens", {INFINITY, *backend.gpu_fault});
-  if (backend.on_gpu) {
-    check_operations(table, context.device(), *host);
-    check_real_sizes(context, table, *host, simulated ? kSimulatorShrink : 1);
-  }
 
   std::map<comm::Team, std::string> teams{{{world.size()}, " over " + backend.collectives->description()}};
   const int shard_ranks = world.size() > 1 ? group_size(world) : 0;
@@ -127,10 +136,17 @@ bool selftest(const Context& context) {
     teams[{shard_ranks}] = fmt::format(" within groups of {}", shard_ranks);
     teams[{groups, shard_ranks}] = fmt::format(" across {} groups", groups);
   }
-  for (const auto& [team, where] : teams) {
-    context.collectives().connect(team);
-    check_collectives(context, table, team, where);
+  // Before the large tensors, which the pool keeps.
+  for (const auto& [team, where] : teams) context.collectives().connect(team);
+
+  Table table(context);
+  if (backend.gpu_fault) table.add("the GPU opens", {INFINITY, *backend.gpu_fault});
+  if (backend.on_gpu) {
+    check_operations(table, context.device(), *host);
+    check_real_sizes(context, table, *host, simulated ? kSimulatorShrink : 1);
   }
+
+  for (const auto& [team, where] : teams) check_collectives(context, table, team, where);
   for (int stage = 0; stage <= 3; ++stage)
     table.add(fmt::format("stage {} gives the one-rank gradient", stage),
               check_stage(context, *host, stage, 0));
@@ -142,6 +158,10 @@ bool selftest(const Context& context) {
       context.console.info("bus bandwidth" + where + ": " + measure_bandwidth(context, team, bytes));
   }
 
+  if (backend.on_gpu && shard_ranks == 1)
+    context.console.info("NCCL was not tried in groups, since " + std::to_string(world.size()) +
+                         " ranks form none");
+  if (backend.gpu_fault && world.size() > 1) context.console.info("one rank checks a GPU without NCCL");
   if (simulated) context.console.info("this GPU is simulated, so small sizes stood in for the real ones");
   if (!backend.on_gpu) context.console.info("no GPU operation was checked, since " + backend.reason);
   context.console.info(table.failures() == 0 ? "all checks passed"

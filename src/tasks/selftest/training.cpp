@@ -103,9 +103,9 @@ Finding check_stage(const Context& context, Device& host, int stage, int shard_r
   return finding;
 }
 
-Finding check_precision(const Context& context, int64_t shrink) {
+Finding check_precision(const Context& context, DType precision, int64_t shrink) {
   const std::vector<StepResult> expected = first_steps(context, shrink, DType::fp32);
-  const std::vector<StepResult> found = first_steps(context, shrink, context.device().preferred_precision());
+  const std::vector<StepResult> found = first_steps(context, shrink, precision);
   Finding finding;
   for (int64_t step = 0; step < kComparedSteps; ++step) {
     for (const auto& [name, figure] :
