@@ -1,5 +1,8 @@
 #include "config/recorded_paths.hpp"
 
+#include <unistd.h>
+
+#include <cerrno>
 #include <functional>
 #include <string>
 #include <vector>
@@ -21,8 +24,11 @@ bool is_in_reach(fs::path path) {
       if (!is_pattern(path.filename()) && !is_pattern(path.parent_path().filename())) return false;
     }
     return true;
-  } catch (const Error&) {
+  } catch (const InputError&) {
     return false;
+  } catch (const FileSystemError&) {
+    if (::access(path.c_str(), F_OK) != 0 && errno == EACCES) return false;
+    throw;
   }
 }
 

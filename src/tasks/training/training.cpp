@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/file_system_error.hpp"
 #include "config/recorded_paths.hpp"
 #include "io/file_system.hpp"
 #include "tasks/blame.hpp"
@@ -194,7 +195,7 @@ class Training {
     if (logs || result.skipped) {
       std::vector<Metric> metrics = metrics_of(result, seconds);
       metrics.insert(metrics.end(), time_split.begin(), time_split.end());
-      if (validates) or_warn("the validation", [&] { validate(metrics); });
+      if (validates) validate_or_warn(metrics);
       monitor_->log(metrics);
     }
     save_if_due(result);
@@ -243,9 +244,23 @@ class Training {
     try {
       work();
     } catch (const comm::SharedFailure& failure) {
-      context_.console.warning(what + " of step " + std::to_string(position_.step) +
-                               " failed: " + failure.reason);
+      warn_of(what, failure);
     }
+  }
+
+  void validate_or_warn(std::vector<Metric>& metrics) {
+    try {
+      validate(metrics);
+    } catch (const FileSystemError&) {
+      throw;  // This step is not saved yet, so the next job measures it.
+    } catch (const comm::SharedFailure& failure) {
+      warn_of("the validation", failure);
+    }
+  }
+
+  void warn_of(const std::string& what, const comm::SharedFailure& failure) const {
+    context_.console.warning(what + " of step " + std::to_string(position_.step) +
+                             " failed: " + failure.reason);
   }
 
   /// All that ranks may see differently goes into one exchange.

@@ -88,6 +88,7 @@ class ReadFaults : public Program {
           ASSERT_EQ(found.size(), expected.size());
           for (std::size_t step = 0; step < found.size(); ++step)
             EXPECT_EQ(found[step].at("loss"), expected[step].at("loss"));
+          EXPECT_EQ(found.back().size(), expected.back().size()) << "the held-out figures";
         });
   }
 
