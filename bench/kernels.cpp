@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <functional>
 #include <optional>
 #include <thread>
+#include <utility>
 
 #include "base/error.hpp"
 #include "timing.hpp"
@@ -92,10 +94,19 @@ Options parse(const std::vector<std::string>& words) {
   return options;
 }
 
+void print_largest_first(const OperationTimes& times) {
+  std::vector<std::pair<std::string, OperationTime>> rows(times.begin(), times.end());
+  std::ranges::sort(rows, std::greater(), [](const auto& row) { return row.second.seconds; });
+  std::printf("\n%-44s %10s %10s\n", "operation in the whole step", "ms", "calls");
+  for (const auto& [name, time] : rows)
+    std::printf("%-44s %10.3f %10d\n", name.c_str(), 1e3 * time.seconds, time.calls);
+}
+
 void print_whole_step(Device& device, DType type, const Options& options, double matrix_rate) {
   Shape shape = shape_named(options.model);
   shape.batch = options.batch.value_or(shape.batch);
-  const double seconds = whole_step_seconds(device, type, shape);
+  const auto [seconds, operations] = time_whole_step(device, type, shape);
+  print_largest_first(operations);
   const double reached = useful_flops(shape.model) * static_cast<double>(shape.batch) / seconds;
   std::printf("\nA whole step of shape %s, batch %ld: %.1f ms, %.1f GFLOP/s, %.1f%% of the matrix rate\n",
               options.model.c_str(), shape.batch, 1e3 * seconds, reached / 1e9, 100 * reached / matrix_rate);

@@ -7,6 +7,7 @@
 
 #include "kernels/device.hpp"
 #include "shapes.hpp"
+#include "timing_device.hpp"
 
 namespace dalle::bench {
 
@@ -49,7 +50,12 @@ Work copy_work(Device& device, int64_t elements);
 Work square_product_work(Device& device, DType type, int64_t side);
 std::vector<Workload> workloads(Device& device, DType type, const Shapes& shapes);
 
+struct StepTime {
+  double seconds = 0;
+  OperationTimes operations;
+};
+
 /// Of the real model: forward, backward, the gradient norm with its wait, and Adam.
-double whole_step_seconds(Device& device, DType type, const Shape& shape);
+StepTime time_whole_step(Device& device, DType type, const Shape& shape);
 
 }  // namespace dalle::bench

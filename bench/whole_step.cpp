@@ -27,7 +27,8 @@ ops::Adam make_update(Device& device, const nn::Unit& unit, const Tensor& weight
 
 }  // namespace
 
-double whole_step_seconds(Device& device, DType type, const Shape& shape) {
+StepTime time_whole_step(Device& inner, DType type, const Shape& shape) {
+  TimingDevice device(inner);
   models::Dalle model(shape.model);
   nn::LocalUnits units(device, type, model.parameters());
   std::vector<ops::Adam> updates;
@@ -38,7 +39,7 @@ double whole_step_seconds(Device& device, DType type, const Shape& shape) {
   const models::Tokens tokens = random_tokens(shape.model, 1, 0, shape.batch);
   const models::Dalle::LossWeights weights = model.loss_weights(shape.batch);
 
-  return seconds_per_call(device, 0, [&] {
+  const auto step = [&] {
     const Tensor total = device.zeros(DType::fp64, 1, 1);
     for (const ops::Adam& update : updates) device.run(ops::Fill{.out = update.gradient});
     nn::Pass pass(device, units, {.training = true});
@@ -50,7 +51,8 @@ double whole_step_seconds(Device& device, DType type, const Shape& shape) {
     if (!std::isfinite(device.download<double>(total).front()))
       throw Error("the step's loss or gradient is not finite");
     for (const ops::Adam& update : updates) device.run(update);
-  });
+  };
+  return {seconds_per_call(device, 0, step), device.time(step)};
 }
 
 }  // namespace dalle::bench
