@@ -9,6 +9,7 @@
 #include <numeric>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "io/checksum.hpp"
 #include "io/file.hpp"
 #include "io/hdf5.hpp"
@@ -45,6 +46,13 @@ std::uint64_t file_checksum(const File& file, std::int64_t own_offset) {
   return sum.value();
 }
 
+hdf5::Dataset open_table(const hdf5::File& file, const char* name) {
+  hdf5::Dataset table = file.dataset(name);
+  const hdf5::Shape& shape = table.shape();
+  limits::kHdf5Table.check(table.name(), std::accumulate(shape.begin(), shape.end(), 1.0, std::multiplies()));
+  return table;
+}
+
 void write_virtual_datasets(hdf5::File& file, const CheckpointIndex& index) {
   auto block = index.blocks.begin();
   for (std::int64_t number = 0; number < std::ssize(index.contents.tensors); ++number) {
@@ -76,8 +84,8 @@ void write_tensor_list(hdf5::File& file, std::span<const TensorInfo> tensors) {
 }
 
 std::vector<TensorInfo> read_tensor_list(const hdf5::File& file) {
-  const hdf5::Dataset names = file.dataset(kTensorNames);
-  const hdf5::Dataset shapes = file.dataset(kTensorShapes);
+  const hdf5::Dataset names = open_table(file, kTensorNames);
+  const hdf5::Dataset shapes = open_table(file, kTensorShapes);
   std::vector<TensorInfo> tensors;
   for (std::int64_t row = 0; row < names.rows(); ++row) {
     tensors.push_back({names.read_string(row), shapes.read_integers(row, 1)});
@@ -97,7 +105,7 @@ void write_blocks(hdf5::File& file, std::span<const BlockRecord> blocks) {
 
 std::vector<BlockRecord> read_blocks(const hdf5::File& file) {
   constexpr std::int64_t kRowsAtOnce = 1 << 14;
-  const hdf5::Dataset table = file.dataset(kBlocks);
+  const hdf5::Dataset table = open_table(file, kBlocks);
   if (table.row_length() != kBlockColumns)
     throw InputError(table.name() + " has shape " + hdf5::describe(table.shape()));
   std::vector<BlockRecord> blocks(table.rows());
@@ -197,12 +205,12 @@ CheckpointIndex load_index(const fs::path& path) {
   }
 
   CheckpointIndex index{{read_tensor_list(file), file.attributes()}, read_blocks(file)};
-  const hdf5::Dataset text_names = file.dataset(kTextNames);
+  const hdf5::Dataset text_names = open_table(file, kTextNames);
   for (std::int64_t row = 0; row < text_names.rows(); ++row) {
     const std::string name = text_names.read_string(row);
     index.contents.texts[name] = file.dataset(name).read_string();
   }
-  const hdf5::Dataset shard_bytes = file.dataset(kShardBytes);
+  const hdf5::Dataset shard_bytes = open_table(file, kShardBytes);
   index.shard_bytes = shard_bytes.read_integers(0, shard_bytes.rows());
   if (const std::string fault = tiling_fault(index.contents.tensors, index.blocks); !fault.empty()) {
     throw InputError(path.string() + " is inconsistent: " + fault);

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "io/file_system.hpp"
 
 namespace dalle::io {
@@ -97,10 +98,7 @@ std::string read_file(const fs::path& path) {
 std::string read_small_file(const fs::path& path, std::int64_t max_bytes) {
   const File file(path, File::Mode::kRead);
   const std::int64_t size = file.size();
-  if (size > max_bytes) {
-    throw InputError(path.string() + " has " + std::to_string(size) + " bytes, more than the limit of " +
-                     std::to_string(max_bytes));
-  }
+  Limit{.most = max_bytes, .unit = "bytes"}.check(path.string(), size);
   std::string bytes(size, '\0');
   file.read_at(0, std::as_writable_bytes(std::span(bytes)));
   return bytes;

@@ -1,10 +1,12 @@
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <functional>
 #include <limits>
 #include <numeric>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "io/hdf5_library.hpp"
 #include "io/hdf5_storage.hpp"
 
@@ -41,6 +43,24 @@ bool check_filters(const Place& place, hid_t properties) {
     }
   }
   return filters > 0;
+}
+
+/// A read unpacks whole chunks, and HDF5 takes kilobytes for each chunk that it touches.
+void check_chunk_sizes(const Place& place, hid_t dataset) {
+  const Handle properties = place.own(H5Dget_create_plist(dataset));
+  if (H5Pget_layout(properties) != H5D_CHUNKED) return;
+  std::array<hsize_t, H5S_MAX_RANK> chunk{};
+  std::array<hsize_t, H5S_MAX_RANK> sizes{};
+  const std::int64_t rank = place.check(H5Pget_chunk(properties, H5S_MAX_RANK, chunk.data()));
+  place.check(H5Sget_simple_extent_dims(place.own(H5Dget_space(dataset)), sizes.data(), nullptr));
+  auto bytes = static_cast<double>(H5Tget_size(place.own(H5Dget_type(dataset))));
+  double in_a_row = 1;
+  for (int axis = 0; axis < rank; ++axis) {
+    bytes *= static_cast<double>(chunk[axis]);
+    if (axis > 0) in_a_row *= std::ceil(static_cast<double>(sizes[axis]) / static_cast<double>(chunk[axis]));
+  }
+  if (check_filters(place, properties)) limits::kHdf5Chunk.check(place.name, bytes);
+  limits::kHdf5RowChunks.check(place.name, in_a_row);
 }
 
 /// Unfiltered chunks are read in place, and small ones are cheap to unpack again. Only when a row lies in
@@ -199,6 +219,7 @@ Dataset File::dataset(const std::string& name, std::int64_t cache_bytes) const {
   const Handle access = place.own(H5Pcreate(H5P_DATASET_ACCESS));
   place.check(H5Pset_chunk_cache(access, kPrimeSlots, cached ? cache_bytes : 0, 0.0));
   Handle opened = place.own(retried([&] { return H5Dopen2(handle_, name.c_str(), access); }));
+  check_chunk_sizes(place, opened);
   return {std::move(opened), std::move(place)};
 }
 

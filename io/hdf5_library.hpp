@@ -7,6 +7,7 @@
 #include <string>
 #include <utility>
 
+#include "base/limits.hpp"
 #include "io/hdf5.hpp"
 
 /// Shared by the sources that call HDF5, and included by nothing else.
@@ -48,8 +49,10 @@ std::string read_one_string(const Place& place, hid_t type, const Read& read) {
     place.check(retried([&] { return read(static_cast<void*>(&characters)); }));
     std::string text = characters != nullptr ? characters : "";
     H5free_memory(characters);
+    limits::kHdf5String.check(place.name, text.size());
     return text;
   }
+  limits::kHdf5String.check(place.name, H5Tget_size(type));
   std::string text(H5Tget_size(type), '\0');
   place.check(retried([&] { return read(text.data()); }));
   text.erase(text.find_last_not_of('\0') + 1);

@@ -10,12 +10,12 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "io/file_system.hpp"
 
 namespace dalle::io::hdf5 {
 namespace {
 
-constexpr int kMaxVirtualDepth = 8;
 constexpr std::int64_t kAllChunks = std::numeric_limits<std::int64_t>::max();
 
 }  // namespace
@@ -87,25 +87,29 @@ void Storage::check_chunks(hid_t selection, std::int64_t most_chunks) const {
                    " was never written: there is no chunk at " + describe(start));
 }
 
-int Storage::deeper(int depth) const {
-  if (depth < kMaxVirtualDepth) return depth + 1;
-  throw InputError(place_.name +
-                   " is its own source, or virtual datasets are nested deeper than the limit of " +
-                   std::to_string(kMaxVirtualDepth));
+Storage::Walk Storage::deeper(Walk walk) const {
+  limits::kVirtualDepth.check_so_far(place_.name + " is its own source, or", ++walk.depth);
+  limits::kVirtualSources.check_so_far("the whole", ++walk.sources);
+  return walk;
 }
 
-void Storage::check(hid_t selection, std::int64_t most_chunks, int depth) {
+void Storage::check(hid_t selection, std::int64_t most_chunks) {
+  std::int64_t sources = 0;
+  check_part(selection, most_chunks, {0, sources});
+}
+
+void Storage::check_part(hid_t selection, std::int64_t most_chunks, Walk walk) {
   if (!chunk_.empty()) check_chunks(selection, most_chunks);
   if (!sources_) return;
   sources_->visit(selection, selection, [&](const Dataset& source, hid_t part, hid_t) {
-    source.storage().check(part, most_chunks / sources_->count(), deeper(depth));
+    source.storage().check_part(part, most_chunks / sources_->count(), deeper(walk));
   });
 }
 
-void Storage::read_part(hid_t selection, hid_t memory, std::int64_t* values, const Place& rows, int depth) {
+void Storage::read_part(hid_t selection, hid_t memory, std::int64_t* values, const Place& rows, Walk walk) {
   if (sources_) {
     return sources_->visit(selection, memory, [&](const Dataset& source, hid_t part, hid_t memory_part) {
-      source.storage().read_part(part, memory_part, values, Place{source.name()}, deeper(depth));
+      source.storage().read_part(part, memory_part, values, Place{source.name()}, deeper(walk));
     });
   }
   if (!chunk_.empty()) check_chunks(selection, kAllChunks);
@@ -117,7 +121,8 @@ void Storage::read(hid_t selection, hid_t memory, std::span<std::int64_t> values
   // Sources that overlap can add up to the whole and still leave a gap.
   constexpr std::int64_t kUnread = std::numeric_limits<std::int64_t>::min();
   if (sources_) std::ranges::fill(values, kUnread);
-  read_part(selection, memory, values.data(), rows, 0);
+  std::int64_t sources = 0;
+  read_part(selection, memory, values.data(), rows, {0, sources});
   if (sources_ && std::ranges::find(values, kUnread) != values.end())
     throw InputError(rows.name + ": the dataset is virtual, and no source fills all of that");
 }

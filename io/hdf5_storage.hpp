@@ -20,14 +20,21 @@ class Storage {
   void read(hid_t selection, hid_t memory, std::span<std::int64_t> values, const Place& rows);
 
   /// Looks up the chunks of `selection`, or only the last if it has more than `most_chunks`.
-  void check(hid_t selection, std::int64_t most_chunks, int depth = 0);
+  void check(hid_t selection, std::int64_t most_chunks);
 
  private:
+  /// How far a walk through virtual datasets has come. Sources may overlap, so each level can multiply it.
+  struct Walk {
+    int depth;
+    std::int64_t& sources;
+  };
+
+  void check_part(hid_t selection, std::int64_t most_chunks, Walk walk);
   void check_contiguous() const;
   void check_chunks(hid_t selection, std::int64_t most_chunks) const;
   bool has_chunk(const Shape& start) const;
-  void read_part(hid_t selection, hid_t memory, std::int64_t* values, const Place& rows, int depth);
-  int deeper(int depth) const;
+  void read_part(hid_t selection, hid_t memory, std::int64_t* values, const Place& rows, Walk walk);
+  Walk deeper(Walk walk) const;
 
   hid_t dataset_;
   Place place_;

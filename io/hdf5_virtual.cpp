@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "io/file_system.hpp"
 
 namespace dalle::io::hdf5 {
@@ -68,6 +69,7 @@ VirtualSources::VirtualSources(hid_t dataset, Place place)
   const Handle space = place_.own(H5Dget_space(dataset_));
   std::size_t count = 0;
   place_.check(H5Pget_virtual_count(properties_, &count));
+  limits::kVirtualSources.check(place_.name, count);
   std::int64_t unfilled = points_in(place_, space);
   for (std::size_t number = 0; number < count; ++number) {
     Handle target = place_.own(H5Pget_virtual_vspace(properties_, number));

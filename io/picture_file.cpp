@@ -109,7 +109,7 @@ Picture decode_picture(std::string_view bytes) {
 }
 
 Picture read_picture(const std::filesystem::path& path) {
-  const std::string bytes = read_small_file(path, kMaxPictureFileBytes);
+  const std::string bytes = read_small_file(path, limits::kPictureFile.most);
   try {
     return decode_picture(bytes);
   } catch (const InputError& error) {

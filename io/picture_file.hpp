@@ -11,8 +11,6 @@
 namespace dalle::io {
 
 /// A larger picture is refused from its header, before any memory is taken for it.
-constexpr std::int64_t kMaxPicturePixels = 100'000'000;
-constexpr std::int64_t kMaxPictureFileBytes = std::int64_t{1} << 30;
 
 /// Whether a file's first bytes, of which so many are enough, are those of a format that is read.
 constexpr std::size_t kPictureHeadBytes = 18;

@@ -1,11 +1,13 @@
 #include "io/token_file.hpp"
 
 #include <algorithm>
+#include <functional>
 #include <limits>
 #include <numeric>
 #include <optional>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "io/checksum.hpp"
 #include "io/file_system.hpp"
 #include "io/hdf5.hpp"
@@ -43,10 +45,9 @@ hdf5::Dataset open_integers(const hdf5::File& file, const char* name, std::size_
   const std::string has_shape = dataset.name() + " has shape " + hdf5::describe(shape);
   if (shape.size() != rank) throw InputError(has_shape + ", but must be " + layout);
   if (*std::min_element(shape.begin(), shape.end()) < 1) throw InputError(has_shape + ": it is empty");
-  const auto too_long = [](std::int64_t length) { return length > kMaxRowIds; };
-  if (std::any_of(shape.begin() + 1, shape.end(), too_long) || too_long(dataset.row_length())) {
-    throw InputError(has_shape + ", but a row may hold at most " + to_string(kMaxRowIds) + " ids");
-  }
+  limits::kTokenRows.check(dataset.name(), shape.front());
+  limits::kRowIds.check(dataset.name(),
+                        std::accumulate(shape.begin() + 1, shape.end(), 1.0, std::multiplies()));
   return dataset;
 }
 
@@ -155,6 +156,10 @@ struct TokenFile::State {
     return tokenizer;
   }
 
+  void check_captions_of_a_picture(std::int64_t captions) const {
+    limits::kCaptionIds.check_so_far(texts.dataset.name(), captions * format.text_length);
+  }
+
   void open_offsets() {
     const std::int64_t samples = images.dataset.rows();
     const std::int64_t captions = texts.dataset.rows();
@@ -169,6 +174,7 @@ struct TokenFile::State {
       throw InputError(offsets->name() + " has " + to_string(offsets->rows()) + " rows, but " +
                        to_string(samples) + " pictures need " + to_string(samples + 1));
     }
+    check_captions_of_a_picture((captions + samples - 1) / samples);
     const std::int64_t first = offsets->read_integers(0, 1).front();
     const std::int64_t last = offsets->read_integers(samples, 1).front();
     if (first != 0 || last != captions) {
@@ -181,7 +187,10 @@ struct TokenFile::State {
   std::vector<std::int64_t> read_offsets(std::int64_t first_sample, std::int64_t count) const {
     std::vector<std::int64_t> values = offsets->read_integers(first_sample, count + 1);
     for (std::int64_t at = 0; at < count; ++at) {
-      if (values[at] >= 0 && values[at] < values[at + 1] && values[at + 1] <= texts.dataset.rows()) continue;
+      if (values[at] >= 0 && values[at] < values[at + 1] && values[at + 1] <= texts.dataset.rows()) {
+        check_captions_of_a_picture(values[at + 1] - values[at]);
+        continue;
+      }
       throw InputError(offsets->name() + " row " + to_string(first_sample + at) + " is " +
                        to_string(values[at]) + " and the next is " + to_string(values[at + 1]) +
                        "; each picture needs at least one of the " + to_string(texts.dataset.rows()) +

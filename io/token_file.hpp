@@ -12,7 +12,6 @@ namespace dalle::io {
 constexpr std::int64_t kTokenFormatVersion = 1;
 
 /// The most ids in one picture or caption.
-constexpr std::int64_t kMaxRowIds = std::int64_t{1} << 20;
 
 /// What the ids of a token file mean. The strings are empty when the file does not say.
 struct TokenFormat {

@@ -59,6 +59,7 @@ void write_carried_vae(hdf5::File& file, const fs::path& path, const ModelView& 
     header["attributes"][name] = std::visit([](const auto& held) { return Json(held); }, value);
   const File bytes(path, File::Mode::kUpdate);
   for (const auto& [name, tensor] : vae.tensors) {
+    limits::kHdf5Table.check("the VAE's " + name, tensor.elements());
     header["tensors"].push_back(name);
     const hdf5::Dataset dataset = file.create_contiguous(kGroup + name, hdf5::Type::kFloat32, tensor.shape());
     write_values(bytes, dataset.byte_offset(), tensor);
@@ -86,8 +87,10 @@ ModelView read_carried_vae(const fs::path& path) {
           value.is_string() ? Attribute(value.get<std::string>()) : Attribute(value.get<std::int64_t>());
     }
     for (const std::string& name : header.at("tensors").get<std::vector<std::string>>()) {
-      const hdf5::Shape shape = reader->file.dataset(kGroup + name).shape();
-      checked_elements(shape);
+      const hdf5::Dataset dataset = reader->file.dataset(kGroup + name);
+      const hdf5::Shape& shape = dataset.shape();
+      limits::kHdf5Table.check(dataset.name(), checked_elements(shape));
+      dataset.check_stored(1);
       vae.tensors.emplace(name, TensorView(shape, [reader, name](std::int64_t first, std::span<float> out) {
                             reader->read(name, first, out);
                           }));

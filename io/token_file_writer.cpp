@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <optional>
 #include <string_view>
+#include <utility>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "io/checksum.hpp"
 #include "io/file.hpp"
 #include "io/file_system.hpp"
@@ -136,9 +138,9 @@ struct TokenFileWriter::State {
 
 void check_row_lengths(const fs::path& path, const TokenFormat& format) {
   for (const std::int64_t length : {format.image_length(), format.text_length}) {
-    if (length >= 1 && length <= kMaxRowIds) continue;
-    throw InputError("cannot write " + path.string() + ": a picture or caption would have " +
-                     std::to_string(length) + " ids, and must have from 1 to " + std::to_string(kMaxRowIds));
+    if (length < 1)
+      throw InputError("cannot write " + path.string() + ": a picture or caption would have no ids");
+    limits::kRowIds.check("cannot write " + path.string() + ": with this data.image_size, it", length);
   }
 }
 
@@ -170,6 +172,7 @@ void TokenFileWriter::append(std::span<const EncodedSample> samples) {
   Datasets& datasets = state_->datasets.value();
   std::vector<std::int64_t> images;
   std::vector<std::int64_t> texts;
+  const std::int64_t earlier_captions = datasets.texts.rows();
   std::vector<std::int64_t> offsets;
   std::vector<std::int64_t> pictures;
   std::vector<std::string> keys;
@@ -185,11 +188,12 @@ void TokenFileWriter::append(std::span<const EncodedSample> samples) {
     for (const EncodedCaption& caption : sample.captions) {
       state_->add_row(texts, sample, caption.ids, format.text_length, format.num_text_tokens);
       captions.push_back(as_utf8(caption.text));
+      if (std::ssize(texts) >= limits::kRowIds.most) datasets.texts.append(std::exchange(texts, {}));
       of_captions = add_caption_checksum(
           of_captions, std::span(caption.ids).first(std::min(std::ssize(caption.ids), format.text_length)));
     }
     state_->checksum.add_row(image_checksum(sample.image_ids), of_captions);
-    offsets.push_back(datasets.texts.rows() + std::ssize(captions));
+    offsets.push_back(earlier_captions + std::ssize(captions));
   }
   if (!datasets.offsets && captions.size() != samples.size()) state_->start_offsets();
   if (datasets.offsets) datasets.offsets->append(offsets);

@@ -40,7 +40,7 @@ inline constexpr Limit kPatternBytes{"Those names together", 256 * kMebi, "bytes
 inline constexpr Limit kPictureFile{"A picture's file", 1024 * kMebi, "bytes"};
 inline constexpr Limit kPicturePixels{"A picture, by its header", 100'000'000, "pixels"};
 inline constexpr Limit kJpegScans{"A progressive JPEG", 200, "scans"};
-inline constexpr Limit kCaptionBytes{"The captions of one picture; one prompt", kMebi, "bytes"};
+inline constexpr Limit kCaptionBytes{"The captions of one picture", kMebi, "bytes"};
 inline constexpr Limit kCaptions{"One picture, after `data.max_captions`", 2048, "captions"};
 inline constexpr Limit kTableLine{"A line of a table", 4 * kMebi, "bytes"};
 inline constexpr Limit kTableColumns{"A CSV or TSV table", 16'384, "columns"};
@@ -62,7 +62,7 @@ inline constexpr Limit kHdf5Chunk{"A compressed chunk in HDF5", 256 * kMebi, "by
 inline constexpr Limit kHdf5RowChunks{"A row in HDF5", 16'384, "chunks in a row"};
 inline constexpr Limit kVirtualDepth{"Virtual datasets within virtual datasets", 8, "levels of virtual datasets"};
 inline constexpr Limit kVirtualSources{"A virtual dataset, with those within it", 65'536, "sources"};
-inline constexpr Limit kIndexValues{"A table in a checkpoint's index", 128 * kMebi, "values"};
+inline constexpr Limit kHdf5Table{"A table in a checkpoint's index; a tensor of a token file's VAE", 128 * kMebi, "values"};
 
 inline constexpr Limit kTensorHeader{"The header of a `.safetensors` or an exported `.h5`", 100'000'000, "bytes"};
 inline constexpr Limit kTensorAxes{"A tensor", 16, "axes"};
@@ -87,7 +87,7 @@ inline constexpr std::array kAll{
     kListFile, kPrompts, kPreviewPrompts,
     kTokenizerFile, kTokenizerValues, kVocabulary, kSpellings,
     kTokenRows, kRowIds, kCaptionIds, kHdf5String, kHdf5Chunk, kHdf5RowChunks, kVirtualDepth,
-    kVirtualSources, kIndexValues,
+    kVirtualSources, kHdf5Table,
     kTensorHeader, kTensorAxes, kTensorNames, kPickleBytes, kPickleSteps, kPickleNesting, kZipDirectory,
     kTensorElements, kSequence, kPatternedGrid, kModelTable, kPassTokens, kOffloadedBytes, kRankedBytes, kShownRows};
 // clang-format on

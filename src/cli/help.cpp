@@ -4,6 +4,7 @@
 #include <sstream>
 #include <utility>
 
+#include "base/limits.hpp"
 #include "config/input_file.hpp"
 #include "config/older_scripts.hpp"
 #include "config/text.hpp"
@@ -191,7 +192,7 @@ std::string settings_page() {
   std::string page(kPageStart);
   page += table_row(
       {"Files", "UTF-8 or UTF-16, with or without a byte-order mark, with any line ends, and at most " +
-                    std::to_string(config::kMaxInputBytes >> 20) + " MiB."});
+                    std::to_string(limits::kSettingsFile.most / limits::kMebi) + " MiB."});
   std::optional<std::string_view> section;
   for (const Setting& setting : config::table()) {
     if (section != config::section_of(setting.key)) {

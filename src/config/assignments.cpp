@@ -5,8 +5,10 @@
 #include <algorithm>
 #include <charconv>
 #include <map>
+#include <utility>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "config/text.hpp"
 
 namespace dalle::config {
@@ -17,13 +19,14 @@ constexpr std::string_view kBackslashAdvice =
     "in single quotes";
 
 /// toml++ recurses once for each part of a dotted key, with no limit of its own.
-constexpr std::ptrdiff_t kMostDotsInKey = 1000;
 
 bool contains(std::string_view text, std::string_view part) {
   return text.find(part) != std::string_view::npos;
 }
 
+/// Of a line's longest key, which may lie in an inline table. The parser bounds other nesting itself.
 std::ptrdiff_t dots_in_key(std::string_view line) {
+  std::ptrdiff_t most = 0;
   std::ptrdiff_t dots = 0;
   char quote = 0;
   for (const char letter : line) {
@@ -31,13 +34,17 @@ std::ptrdiff_t dots_in_key(std::string_view line) {
       if (letter == quote) quote = 0;
     } else if (letter == '"' || letter == '\'') {
       quote = letter;
-    } else if (letter == '=' || letter == '#') {
+    } else if (letter == '#') {
       break;
     } else if (letter == '.') {
       ++dots;
+    } else if (letter == '=' || letter == ']') {
+      most = std::max(most, std::exchange(dots, 0));
+    } else if (letter == ',') {
+      dots = 0;
     }
   }
-  return dots;
+  return most;
 }
 
 std::optional<Value> scalar_of(const toml::node& node) {
@@ -125,9 +132,7 @@ class FileReader {
 
   void check_line(std::size_t number) const {
     const std::string_view text = line(number);
-    if (dots_in_key(text) > kMostDotsInKey) {
-      throw InputError(origin(number) + ": a key has more than " + std::to_string(kMostDotsInKey) + " parts");
-    }
+    limits::kNesting.check(origin(number) + ": a key", dots_in_key(text));
   }
 
   void collect(const toml::table& section, const std::string& prefix) {
@@ -166,6 +171,7 @@ class FileReader {
 
 /// One whole TOML value. The brackets around it keep a # from starting a comment.
 std::optional<Written> toml_value(std::string_view text) {
+  if (!limits::kNesting.allows(dots_in_key(text))) return std::nullopt;
   try {
     const toml::table root = toml::parse("value = [" + std::string(text) + "]");
     const toml::array& values = *root.get("value")->as_array();

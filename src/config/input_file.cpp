@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "base/text_encoding.hpp"
 #include "config/text.hpp"
 #include "io/file_system.hpp"
@@ -30,11 +31,8 @@ InputFile read_input_file(const std::filesystem::path& path) {
   const std::string name = printable(path.string());
   if (!io::path_exists(path))
     throw InputError("cannot read the input file " + name + ": No such file or directory");
-  std::string text = io::read_start(path, kMaxInputBytes + 1);
-  if (text.size() > kMaxInputBytes) {
-    throw not_an_input_file(path.string(),
-                            "is over the limit of " + std::to_string(kMaxInputBytes >> 20) + " MiB");
-  }
+  std::string text = io::read_start(path, limits::kSettingsFile.most + 1);
+  limits::kSettingsFile.check_so_far("the TOML or JSON file " + name, text.size());
   return {path.string(), std::move(text)};
 }
 

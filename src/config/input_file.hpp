@@ -5,15 +5,13 @@
 
 namespace dalle::config {
 
-constexpr std::size_t kMaxInputBytes = std::size_t{4} << 20;
-
 /// The bytes of an input file, and what messages call it.
 struct InputFile {
   std::string name;
   std::string text;
 };
 
-/// Reads a file or a pipe of at most kMaxInputBytes. One rank can read it and send it to the others.
+/// Reads a file or a pipe within limits::kSettingsFile. One rank can read it and send it to the others.
 InputFile read_input_file(const std::filesystem::path& path);
 
 /// As UTF-8, with LF line ends and no byte-order mark.

@@ -66,9 +66,9 @@ std::string to_utf8(std::string_view bytes) {
   return text::is_ascii(bytes) ? std::string(bytes) : text::rewritten(bytes, append);
 }
 
-std::vector<std::string> parse_captions(std::string_view text) {
+std::vector<std::string> parse_captions(std::string_view text, const Limit& limit) {
   std::vector<std::string> captions;
-  while (!text.empty()) {
+  while (!text.empty() && limit.allows(captions.size())) {
     const std::size_t end = std::min(text.find_first_of("\r\n"), text.size() - 1) + 1;
     std::string caption = tidy(text.substr(0, end), LetterCase::kKeep);
     if (!caption.empty()) captions.push_back(std::move(caption));
@@ -85,9 +85,11 @@ std::string on_one_line(std::string text) {
 }
 
 std::vector<std::string> read_lines(const std::filesystem::path& path, std::string_view encoding) {
-  const std::string bytes = io::read_small_file(path, std::int64_t{256} << 20);
+  const std::string bytes = io::read_small_file(path, limits::kListFile.most);
   try {
-    return parse_captions(decode_text(bytes, encoding));
+    std::vector<std::string> lines = parse_captions(decode_text(bytes, encoding), limits::kPrompts);
+    limits::kPrompts.check_so_far(path.string(), lines.size());
+    return lines;
   } catch (const EncodingError& error) {
     throw InputError(path.string() + ": " + error.what() + kEncodingAdvice);
   }

@@ -6,9 +6,9 @@
 #include <string_view>
 #include <vector>
 
-namespace dalle::data {
+#include "base/limits.hpp"
 
-constexpr std::int64_t kMaxCaptionFileBytes = std::int64_t{1} << 20;
+namespace dalle::data {
 
 /// What to do about an EncodingError in a file that data.encoding applies to.
 constexpr const char* kEncodingAdvice =
@@ -17,13 +17,14 @@ constexpr const char* kEncodingAdvice =
 /// With U+FFFD in place of whatever is not valid UTF-8.
 std::string to_utf8(std::string_view bytes);
 
-/// One for each line that is not blank, in its own letter case. Any line end serves.
-std::vector<std::string> parse_captions(std::string_view text);
+/// One for each line that is not blank, in its own letter case. Any line end serves. It stops at the first
+/// that is past `limit`, which the caller checks.
+std::vector<std::string> parse_captions(std::string_view text, const Limit& limit = limits::kCaptions);
 
 /// The text as one line for `parse_captions`. It stays as it is if it has no second line with a caption.
 std::string on_one_line(std::string text);
 
-/// The lines of a file of prompts or class names, of at most 256 MiB. Throws InputError with the path.
+/// The lines of a file of prompts or class names. Throws InputError with the path.
 std::vector<std::string> read_lines(const std::filesystem::path& path, std::string_view encoding);
 
 /// What the learnt tokenizer sees, in training and in generation: NFC, lower case, no control characters,

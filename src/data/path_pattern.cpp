@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "io/file.hpp"
 #include "io/file_system.hpp"
 
@@ -17,11 +18,12 @@ namespace {
 namespace fs = std::filesystem;
 using Names = std::vector<std::string>;
 
-constexpr std::size_t kMaxNames = 1'000'000;
-
-void check_count(std::size_t names, const std::string& pattern) {
-  if (names > kMaxNames)
-    throw InputError(pattern + " stands for more than " + std::to_string(kMaxNames) + " names");
+/// Before so many names, of so many bytes each, are made.
+void check_names(const std::string& pattern, double names, double bytes_each) {
+  constexpr std::size_t kShownBytes = 200;
+  const std::string subject = "the pattern " + pattern.substr(0, kShownBytes);
+  limits::kPatternNames.check_so_far(subject, names);
+  limits::kPatternBytes.check_so_far(subject, names * bytes_each);
 }
 
 std::optional<std::uint32_t> whole_number(std::string_view digits) {
@@ -38,8 +40,8 @@ Names choices_in(std::string_view inner, const std::string& pattern) {
     const auto last = whole_number(inner.substr(dots + 2));
     if (first && last) {
       const auto [low, high] = std::minmax(*first, *last);
-      check_count(std::size_t{high} - low + 1, pattern);
       const std::size_t digits = inner.starts_with('0') ? dots : 1;
+      check_names(pattern, std::size_t{high} - low + 1, digits);
       for (std::int64_t number = low; number <= high; ++number)
         choices.push_back(io::zero_padded(number, digits));
       return choices;
@@ -53,21 +55,36 @@ Names choices_in(std::string_view inner, const std::string& pattern) {
 }
 
 Names expand_braces(const std::string& pattern) {
-  Names names{""};
+  std::vector<Names> parts;
+  double count = 1;
+  double bytes_each = 0;
+  const auto add = [&](Names choices) {
+    count *= static_cast<double>(choices.size());
+    bytes_each += static_cast<double>(std::ranges::max(choices, {}, &std::string::size).size());
+    check_names(pattern, count, bytes_each);
+    if (choices.size() == 1 && !parts.empty() && parts.back().size() == 1) {
+      parts.back().front() += choices.front();
+    } else {
+      parts.push_back(std::move(choices));
+    }
+  };
   std::string_view rest = pattern;
   for (std::size_t close = 0; (close = rest.find('}', rest.find('{'))) != std::string_view::npos;) {
     const std::size_t open = rest.rfind('{', close);
-    const Names choices = choices_in(rest.substr(open + 1, close - open - 1), pattern);
-    check_count(names.size() * choices.size(), pattern);
-    Names longer;
-    for (const std::string& name : names) {
-      for (const std::string& choice : choices)
-        longer.push_back(std::string(name).append(rest, 0, open).append(choice));
-    }
-    names = std::move(longer);
+    add({std::string(rest.substr(0, open))});
+    add(choices_in(rest.substr(open + 1, close - open - 1), pattern));
     rest.remove_prefix(close + 1);
   }
-  for (std::string& name : names) name += rest;
+  add({std::string(rest)});
+
+  Names names{""};
+  for (const Names& choices : parts) {
+    Names longer;
+    for (const std::string& name : names) {
+      for (const std::string& choice : choices) longer.push_back(name + choice);
+    }
+    names = std::move(longer);
+  }
   return names;
 }
 
@@ -86,6 +103,7 @@ Names matches_of(const std::string& pattern) {
         if (::fnmatch(part.c_str(), entry.name.c_str(), FNM_PERIOD) == 0)
           longer.push_back(folder / entry.name);
       }
+      check_names(pattern, longer.size(), 0);
     }
     matches = std::move(longer);
   }
@@ -104,13 +122,14 @@ std::vector<fs::path> expand_pattern(const std::string& pattern, const std::stri
   if (io::path_exists(pattern)) return {pattern};
   if (is_url(pattern))
     throw InputError(pattern + " is a URL, but the program never downloads; copy the files to a disk first");
-  std::vector<fs::path> paths;
+  Names paths;
   for (const std::string& name : expand_braces(pattern)) {
     const Names found = name.find_first_of("*?[") == std::string::npos ? Names{name} : matches_of(name);
     if (found.empty()) throw InputError(std::string("no ").append(noun).append(" matches ").append(name));
     paths.insert(paths.end(), found.begin(), found.end());
+    if (found.size() > 1) check_names(pattern, paths.size(), 0);
   }
-  return paths;
+  return {paths.begin(), paths.end()};
 }
 
 std::vector<fs::path> existing_matches(const std::string& pattern) {
@@ -118,6 +137,7 @@ std::vector<fs::path> existing_matches(const std::string& pattern) {
   for (const std::string& name : expand_braces(pattern)) {
     const Names found = matches_of(name);
     paths.insert(paths.end(), found.begin(), found.end());
+    if (found.size() > 1) check_names(pattern, paths.size(), 0);
   }
   return paths;
 }

@@ -7,8 +7,8 @@
 namespace dalle::data {
 
 /// The paths that a pattern stands for. {000..099} and {a,b} name every path, whether or not it exists; *, ?
-/// and [...] find those that do. A name that exists is taken as it is. Throws InputError for a URL, for more
-/// than a million names, and, with "no `noun` matches", when nothing is found.
+/// and [...] find those that do. A name that exists is taken as it is. Throws InputError for a URL, past the
+/// stated limits, and, with "no `noun` matches", when nothing is found.
 std::vector<std::filesystem::path> expand_pattern(const std::string& pattern, const std::string& noun);
 
 /// Only those that exist, which may be none.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <new>
 
 #include "base/error.hpp"
 #include "base/text_encoding.hpp"
@@ -78,6 +79,10 @@ Sample load_sample(const PictureSource& source, std::int64_t index, const Sample
     decoded = decode(bytes, options);
   } catch (const InputError& error) {
     return left_out(error.what(), true);
+  } catch (const std::bad_alloc&) {
+    // Not left out, since the data must not depend on the machine.
+    throw InputError(source.name() + ": " + sample.key +
+                     " does not fit: its pixels need more memory than is left");
   }
   // A wrong shape is no fault of this sample.
   sample.more_crops = io::fit_crops(std::move(decoded), *options.shape, crops_of(sample.key, options));

@@ -6,8 +6,10 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "base/text_encoding.hpp"
 #include "data/bpe.hpp"
+#include "data/first_ids.hpp"
 #include "data/text/kinds.hpp"
 #include "data/text/unicode.hpp"
 #include "io/checksum.hpp"
@@ -15,11 +17,7 @@
 namespace dalle::data {
 namespace {
 
-void check_size(std::size_t bytes) {
-  if (bytes > kMaxTokenizerBytes)
-    throw InputError("a text tokenizer may take " + std::to_string(kMaxTokenizerBytes >> 20) +
-                     " MiB at most");
-}
+void check_size(std::size_t bytes) { limits::kTokenizerFile.check_so_far("the text tokenizer", bytes); }
 
 std::string gunzipped(std::string_view bytes) {
   z_stream stream{};
@@ -77,7 +75,7 @@ auto naming(std::string_view origin, const Read& read) {
 std::string TextTokenizer::fingerprint() const { return io::fingerprint(serialize()); }
 
 std::int64_t TextTokenizer::encode_row(std::string_view text, std::span<std::int32_t> row) const {
-  const std::vector<std::int32_t> ids = encode(text);
+  const std::vector<std::int32_t> ids = first_ids(*this, text, std::ssize(row));
   const auto end = std::copy_n(ids.begin(), std::min(ids.size(), row.size()), row.begin());
   std::fill(end, row.end(), 0);
   return ids.size();

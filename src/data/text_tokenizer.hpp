@@ -11,8 +11,6 @@
 
 namespace dalle::data {
 
-constexpr std::size_t kMaxTokenizerBytes = std::size_t{64} << 20;
-
 /// Turns captions and prompts into ids. Safe on any thread. Id 0 is padding, and in other programs'
 /// vocabularies it can be a real token too, so only the zeros at the end of a row are surely padding.
 class TextTokenizer {
@@ -45,7 +43,7 @@ class TextTokenizer {
   /// 16 hexadecimal digits, equal for tokenizers that serialise alike.
   std::string fingerprint() const;
 
-  /// Fills `row` with the first ids of `text` and pads with 0. Returns the length before any cut.
+  /// Fills `row` with the first ids of `text` and pads with 0. Returns more than its size if it cuts.
   std::int64_t encode_row(std::string_view text, std::span<std::int32_t> row) const;
 };
 

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "base/portable.hpp"
 #include "data/path_pattern.hpp"
 #include "io/checksum.hpp"
@@ -34,8 +35,11 @@ std::vector<fs::path> find_files(const std::vector<std::string>& patterns) {
   std::map<std::string, fs::path> sorted;
   for (const std::string& pattern : patterns) {
     if (pattern.empty()) throw InputError("data.tokens holds an empty file name");
-    refuse_unfinished(pattern);
+    if (pattern.find_first_of("*?[") != std::string::npos) refuse_unfinished(pattern);
     for (const fs::path& path : expand_pattern(pattern, "token file")) {
+      // Opening it tells why it is not there, before a million more are looked for.
+      if (!io::path_exists(path)) return {path};
+      limits::kPatternNames.check_so_far("data.tokens", sorted.size() + 1);
       if (!sorted.emplace(fs::absolute(path).lexically_normal(), path).second) {
         throw InputError("data.tokens names " + path.string() + " twice");
       }
@@ -98,13 +102,16 @@ void append_rows(const io::TokenFile& file, std::int64_t first, std::int64_t cou
     block.first_captions.push_back(block.first_captions.back() + offsets[row + 1] - offsets[row]);
   }
   const std::int64_t length = file.format().text_length;
-  ids.resize((offsets.back() - offsets.front()) * length);
-  file.read_texts(offsets.front(), ids);
-  for (auto start = ids.begin(); start != ids.end(); start += length) {
-    auto end = start + length;
-    while (end != start && end[-1] == 0) --end;
-    block.texts.append({start, end});
-    block.first_ids.push_back(block.texts.size());
+  const std::int64_t at_once = limits::kRowIds.most / length;
+  for (std::int64_t caption = offsets.front(); caption < offsets.back(); caption += at_once) {
+    ids.resize(std::min(at_once, offsets.back() - caption) * length);
+    file.read_texts(caption, ids);
+    for (auto start = ids.begin(); start != ids.end(); start += length) {
+      auto end = start + length;
+      while (end != start && end[-1] == 0) --end;
+      block.texts.append({start, end});
+      block.first_ids.push_back(block.texts.size());
+    }
   }
 }
 

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 
 namespace dalle::models {
 namespace {
@@ -14,7 +15,6 @@ constexpr const char* kRotaryAngles = "transformer.pos_emb";
 constexpr float kStableGradientShare = 0.1F;
 /// Under qk_norm, a score is the cosine times this.
 constexpr float kCosineScale = 8;
-constexpr int64_t kLargestSparseLayout = int64_t{1} << 26;
 
 void check_shared_attention(const DalleConfig& config) {
   for (int64_t layer = 0; layer < config.transformer.depth; ++layer) {
@@ -26,10 +26,23 @@ void check_shared_attention(const DalleConfig& config) {
   }
 }
 
+/// The model's tables are made on the host, by dry runs too.
+void check_layout(const DalleConfig& config) {
+  const SequenceLayout& layout = config.layout;
+  const std::string grid = "model.image_rows = " + std::to_string(layout.grid_rows) +
+                           " by model.image_columns = " + std::to_string(layout.grid_cols);
+  limits::kSequence.check(
+      "a sample of text.max_length = " + std::to_string(layout.text_length) + " and " + grid,
+      layout.input_length());
+  if (std::ranges::any_of(config.attn_types, [](AttentionType type) { return type != AttentionType::full; }))
+    limits::kPatternedGrid.check("with these model.attn_types, " + grid, layout.image_length());
+}
+
 }  // namespace
 
 Dalle::Dalle(DalleConfig config)
     : config_(std::move(config)), transformer_(parameters_, "transformer", config_.transformer) {
+  check_layout(config_);
   check_shared_attention(config_);
   const int64_t dim = config_.transformer.dim;
   const int64_t text_ids = config_.text_vocabulary();
@@ -70,6 +83,9 @@ void Dalle::add_positions() {
     embeddings_.grid_rows = add_table("image_pos_emb.weights_0", {1, layout.grid_rows, 1, dim});
     embeddings_.grid_cols = add_table("image_pos_emb.weights_1", {1, 1, layout.grid_cols, dim});
   } else if (rotary_width(dim_head) > 0) {
+    limits::kModelTable.check("model.rotary_emb over " + std::to_string(layout.input_length()) +
+                                  " positions and model.dim_head = " + std::to_string(dim_head),
+                              (layout.input_length() + 1) * rotary_width(dim_head));
     parameters_.add_buffer({kRotaryAngles,
                             {1, layout.input_length() + 1, rotary_width(dim_head)},
                             layout.rotary_angles(dim_head)});
@@ -93,10 +109,10 @@ void Dalle::add_sparse_layout() {
     }
   }
   if (sparse_layout_name_.empty()) return;
-  if (side * side > kLargestSparseLayout / heads) {
-    throw InputError("model.attn_types: \"sparse\" over " + std::to_string(config_.layout.input_length()) +
-                     " positions and " + std::to_string(heads) + " heads has more than 2^26 pairs of blocks");
-  }
+  limits::kModelTable.check("model.attn_types: \"sparse\" over " +
+                                std::to_string(config_.layout.input_length()) + " positions and " +
+                                std::to_string(heads) + " heads",
+                            heads * side * side);
   const std::vector<float> table = sparse_layout(config_.layout);
   nn::Buffer copies{sparse_layout_name_, {heads, side, side}, {}};
   for (int64_t head = 0; head < heads; ++head)

@@ -13,11 +13,13 @@ namespace {
 
 using zero::Tier;
 
+zero::Layout layout_of(const Context& context, const zero::EngineOptions& options) {
+  return {options.stage, options.precision, 0, context.world.size(), options.offload};
+}
+
 Footprint footprint_of(const Context& context, nn::ParameterSet& parameters,
                        const zero::EngineOptions& options) {
-  return frozen_footprint(parameters,
-                          {options.stage, options.precision, 0, context.world.size(), options.offload},
-                          context.backend.on_gpu);
+  return frozen_footprint(parameters, layout_of(context, options), context.backend.on_gpu);
 }
 
 std::vector<zero::EngineOptions> frozen_candidates(const config::Settings& settings, DType precision) {
@@ -61,13 +63,23 @@ void try_attention(const Context& context, const models::TransformerConfig& conf
 
 int64_t spare_bytes(const Context& context) { return real_limits(context, {}).device; }
 
+void require_room(const Context& context, const std::string& subject, int64_t device_bytes,
+                  int64_t host_bytes) {
+  if (const auto lacking =
+          shortfall({device_bytes, host_bytes}, real_limits(context, {}), context.backend.on_gpu))
+    throw InputError(subject + " does not fit: each rank needs " + *lacking);
+}
+
 zero::EngineOptions frozen_placement(const Context& context, const config::Settings& settings,
                                      nn::ParameterSet& parameters, DType precision, int64_t working_bytes) {
+  const bool on_gpu = context.backend.on_gpu;
   std::optional<std::string> lacking;
   for (const zero::EngineOptions& options : frozen_candidates(settings, precision)) {
-    Footprint footprint = footprint_of(context, parameters, options);
-    footprint.peak.device += working_bytes;
-    lacking = shortfall(footprint, real_limits(context, options.offload), context.backend.on_gpu);
+    const TierBytes limits = real_limits(context, options.offload);
+    const TierBytes working{working_bytes};
+    lacking = shortfall(least_state_bytes(parameters, layout_of(context, options)) + working, limits, on_gpu);
+    if (!lacking)
+      lacking = shortfall(footprint_of(context, parameters, options).peak + working, limits, on_gpu);
     if (!lacking) return options;
   }
   throw InputError(

@@ -12,6 +12,11 @@ DType choose_precision(const Context& context, const config::Settings& settings,
 /// Throws InputError if a device cannot compute this model's attention. Collective.
 void try_attention(const Context& context, const models::TransformerConfig& config);
 
+/// Throws InputError, "SUBJECT does not fit: ...", unless every rank can still take so much of its device and
+/// of the host's memory. The subject names the key or the file. Collective.
+void require_room(const Context& context, const std::string& subject, int64_t device_bytes,
+                  int64_t host_bytes = 0);
+
 /// Where the weights of a frozen model go, so that `working_bytes` of the device stay free: where [zero]
 /// says, or else in the first of these that fits: whole, sharded, in host memory, in zero.nvme_path. Throws
 /// InputError if none does. Collective.

@@ -10,6 +10,7 @@
 
 #include "base/error.hpp"
 #include "base/file_system_error.hpp"
+#include "base/limits.hpp"
 #include "data/text_tokenizer.hpp"
 #include "io/checksum.hpp"
 #include "io/file.hpp"
@@ -98,7 +99,7 @@ bool have_same_bytes(const fs::path& first, const fs::path& second) {
 /// Empty for what no export can have written.
 std::string fingerprint_of(const fs::path& file) {
   const io::FileStatus status = io::status_of(file);
-  const bool is_small = status.is_file() && std::cmp_less_equal(status.size, 2 * data::kMaxTokenizerBytes);
+  const bool is_small = status.is_file() && std::cmp_less_equal(status.size, 2 * limits::kTokenizerFile.most);
   return is_small ? io::fingerprint(io::read_file(file)) : "";
 }
 

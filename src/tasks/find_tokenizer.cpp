@@ -1,6 +1,7 @@
 #include "tasks/find_tokenizer.hpp"
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "data/bpe.hpp"
 #include "data/text/kinds.hpp"
 #include "data/text/reference_install.hpp"
@@ -31,7 +32,7 @@ std::string tokenizer_text(const fs::path& path) {
   if (io::is_folder(path) || path.filename() == io::kCheckpointIndexName || is_model_file(path))
     return carried_tokenizer(read_model(path));
   if (is_hdf5_file(path)) return io::TokenFile(path).format().text_tokenizer;
-  const std::string bytes = io::read_small_file(path, data::kMaxTokenizerBytes);
+  const std::string bytes = io::read_small_file(path, limits::kTokenizerFile.most);
   // Only the part that is used goes to the other ranks.
   return bytes.empty() ? "" : data::load_tokenizer(bytes, path.string())->serialize();
 }

@@ -5,7 +5,10 @@
 #include "base/error.hpp"
 #include "io/checksum.hpp"
 #include "io/file.hpp"
+#include "kernels/counting_device.hpp"
 #include "nn/inference.hpp"
+#include "nn/local_units.hpp"
+#include "tasks/device_fit.hpp"
 #include "tasks/picture_feed.hpp"
 #include "tasks/vae_config.hpp"
 #include "zero/checkpoint.hpp"
@@ -34,6 +37,11 @@ io::Attributes attributes_of(const StoredModel& model, const models::CoderShape&
   return {{stored::kConfig, checkpoint.string(stored::kConfig)},
           {stored::kKind, checkpoint.string(stored::kKind)},
           {stored::kStep, checkpoint.integer(stored::kStep)}};
+}
+
+nn::ParameterSet& weights_that_fit(const Context& context, const std::string& name, models::ImageCoder& vae) {
+  require_room(context, "the VAE " + name, vae.parameters().count() * size_of(DType::fp32));
+  return vae.parameters().freeze();
 }
 
 }  // namespace
@@ -100,17 +108,43 @@ std::vector<io::Picture> PictureCodec::to_pictures(std::span<const float> pixels
   });
 }
 
+int64_t codec_bytes(models::ImageCoder& vae, int64_t encoded, int64_t decoded) {
+  CountingDevice device;
+  CountingDevice uncounted;
+  nn::LocalUnits weights(uncounted, DType::fp32, vae.parameters());
+  const PictureCodec codec(device, vae, weights);
+  const models::CoderShape shape = vae.shape();
+  const int64_t rows = std::min(encoded, codec.batch_size()) * shape.image_size * shape.image_size;
+  codec.encode(device.empty(DType::uint8, rows, shape.channels));
+  codec.decode(std::vector<int32_t>(std::min(decoded, codec.batch_size()) * shape.codes_per_picture()));
+  return device.peak_bytes();
+}
+
 ImageTokenizer::ImageTokenizer(const Context& context, const StoredModel& model, const VaeSize& size)
     : name_(model.name()),
       is_gumbel_(model.checkpoint.has_tensor("model/quantize.proj.weight")),
-      vae_(make_coder(model, size)),
+      make_vae_([model, size] { return make_coder(model, size); }),
+      vae_(make_vae_()),
       attributes_(attributes_of(model, vae_->shape())),
-      engine_(context.world, context.device(), context.collectives(), vae_->parameters().freeze(), 0,
-              DType::fp32),
+      engine_(context.world, context.device(), context.collectives(), weights_that_fit(context, name_, *vae_),
+              0, DType::fp32),
       codec_(context.device(), *vae_, engine_) {
   zero::load_state(engine_, model.checkpoint, zero::Load::weights);
   context.world.on_root([&] { fingerprint_ = vae_fingerprint(model); });
   fingerprint_ = context.world.broadcast(fingerprint_);
+}
+
+void ImageTokenizer::require_room_for(const Context& context, int64_t encoded, int64_t decoded) const {
+  const std::string subject = "data.image_size = " + std::to_string(shape().image_size) + " of the VAE " +
+                              name_ + ", with " + std::to_string(std::max(encoded, decoded)) +
+                              " picture(s) or data.crops at a time,";
+  const int64_t fed = codec_.shape().elements() * encoded;
+  const int64_t on_host =
+      PixelBuffers::kHeldOnHost * fed + 2 * size_of(DType::fp32) * codec_.shape().elements() * decoded;
+  // These come first, since the dry run holds decoded pictures too.
+  require_room(context, subject, 0, on_host);
+  const int64_t on_gpu = context.backend.on_gpu ? 2 * fed : 0;
+  require_room(context, subject, on_gpu + codec_bytes(*make_vae_(), encoded, decoded), on_host);
 }
 
 void ImageTokenizer::check_matches(const models::DalleConfig& dalle, const std::string& fingerprint,

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "io/picture.hpp"
 #include "models/dalle.hpp"
 #include "models/discrete_vae.hpp"
@@ -38,6 +40,10 @@ class PictureCodec {
   nn::UnitStore& weights_;
 };
 
+/// The device memory with which a codec encodes so many pictures, and then decodes so many, by a dry run. The
+/// VAE is of no other use afterwards.
+int64_t codec_bytes(models::ImageCoder& vae, int64_t encoded, int64_t decoded);
+
 /// A trained VAE of any kind, whole on every rank. It computes in fp32, whatever the task's precision.
 class ImageTokenizer {
  public:
@@ -50,6 +56,10 @@ class ImageTokenizer {
   const std::string& fingerprint() const { return fingerprint_; }
   const PictureCodec& codec() const { return codec_; }
 
+  /// Throws InputError unless there is room to feed and encode so many pictures at once, and to decode so
+  /// many. Collective.
+  void require_room_for(const Context& context, int64_t encoded, int64_t decoded) const;
+
   /// Throws InputError unless the codes of `origin` can be this VAE's. Its fingerprint is empty if unknown.
   void check_matches(const models::DalleConfig& dalle, const std::string& fingerprint,
                      const std::string& origin) const;
@@ -60,6 +70,7 @@ class ImageTokenizer {
  private:
   std::string name_;
   bool is_gumbel_;
+  std::function<std::unique_ptr<models::ImageCoder>()> make_vae_;
   std::unique_ptr<models::ImageCoder> vae_;
   io::Attributes attributes_;
   zero::Engine engine_;

@@ -9,7 +9,7 @@
 namespace dalle::tasks {
 namespace {
 
-constexpr int64_t kCaptionsAtOnce = 4096;
+constexpr int64_t kCaptionsAtOnce = 512;
 
 /// Visits the samples of this rank's share, without their pictures.
 void for_own_samples(const Context& context, const data::PictureSource& source,

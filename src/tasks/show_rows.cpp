@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "data/sources/file_names.hpp"
 #include "data/text_tokenizer.hpp"
 #include "io/contact_sheet.hpp"
@@ -18,8 +19,6 @@ namespace dalle::tasks {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr int64_t kMaxRows = 256;
 
 comm::Range parse_rows(const std::string& text, const io::TokenFile& file) {
   const auto number = [&](std::string_view digits, int64_t when_empty) {
@@ -38,9 +37,7 @@ comm::Range parse_rows(const std::string& text, const io::TokenFile& file) {
     throw InputError("--rows " + text + " names no row of " + file.path().string() +
                      ", which has rows 0 to " + std::to_string(file.samples() - 1));
   }
-  if (end - first > kMaxRows)
-    throw InputError("--rows " + text + " names more than the limit of " + std::to_string(kMaxRows) +
-                     " rows");
+  limits::kShownRows.check("--rows " + text, end - first);
   return {first, end - first};
 }
 
@@ -120,6 +117,7 @@ void show_rows(const Context& context, const ShowRowsOptions& options) {
   sizes.layout.grid_cols = format.grid_columns;
   sizes.num_image_tokens = format.num_image_tokens;
   vae.check_matches(sizes, format.vae_fingerprint, options.path.string());
+  vae.require_room_for(context, 0, 1);
   context.world.on_root([&] { draw(context.console, *file, rows, vae.codec(), sheet); });
 }
 

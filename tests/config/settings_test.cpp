@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "base/limits.hpp"
 #include "config/values.hpp"
 #include "support/expect_error.hpp"
 #include "support/scratch_folder.hpp"
@@ -166,15 +167,16 @@ TEST(Settings, BrokenFilesGetTheirLineAndAFix) {
 TEST(Settings, FilesPastTheLimitsAreRefused) {
   const test::ScratchFolder folder;
   std::string text = kDalle + "#";
-  text.resize(kMaxInputBytes, '.');
+  text.resize(limits::kSettingsFile.most, '.');
   EXPECT_EQ(Settings::parse(read_input_file(folder.write("full.toml", text))).path("output"), "run");
-  EXPECT_TRUE(throws([&] { read_input_file(folder.write("big.toml", text + ".")); }, {"big.toml", "4 MiB"}));
+  EXPECT_TRUE(throws([&] { read_input_file(folder.write("big.toml", text + ".")); },
+                     {"big.toml", "limit of 4194304"}));
   EXPECT_TRUE(throws([&] { read_input_file(folder / "none.toml"); }, {"none.toml", "No such file"}));
   EXPECT_TRUE(throws([&] { read_input_file(folder.path()); }, {"is a folder"}));
   for (const std::string part : {"a.", "\"a\".", "'='."}) {
     std::string key;
     for (int i = 0; i < 200000; ++i) key += part;
-    EXPECT_TRUE(refused(key + "a = 1", {"line 1", "1000 parts"}));
+    EXPECT_TRUE(refused(key + "a = 1", {"line 1", "nesting"}));
   }
   EXPECT_TRUE(refused("seed = " + std::string(100000, '['), {"line 1", "nested"}));
 }

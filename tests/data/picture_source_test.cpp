@@ -6,6 +6,7 @@
 #include <set>
 
 #include "../io/picture_files.hpp"
+#include "base/limits.hpp"
 #include "data/caption.hpp"
 #include "data/parallel_for.hpp"
 #include "data/picture_loader.hpp"
@@ -113,7 +114,7 @@ TEST_F(Folder, LoadsSamplesOrSaysWhyNot) {
   folder.write("101.png", grey_png(1).substr(0, 40));
   folder.write("102.txt", " \n\n");
   folder.write("104.txt", grey_png(4));
-  folder.write("105.txt", std::string(kMaxCaptionFileBytes + 1, 'a'));
+  folder.write("105.txt", std::string(limits::kCaptionBytes.most + 1, 'a'));
   const auto source = open(Captions::kRequired);
   const std::vector<Sample> samples = load_samples(*source, 0, 6, {.shape = {{2, 3}}, .threads = 3});
   EXPECT_FALSE(samples[0].bad);

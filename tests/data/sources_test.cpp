@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "base/limits.hpp"
 #include "data/path_pattern.hpp"
 #include "data/picture_source.hpp"
 #include "data/sources/delimited.hpp"
@@ -136,7 +137,7 @@ TEST_F(Sources, CocoIsJoinedByIdAndFindsItsPictures) {
       (Strings{"image id 4!bad row: image id 4 has a caption, but is not among the images", "x.jpg=X",
                "y.jpg=Y|B.|A"}));
   EXPECT_TRUE(refused("cut.json", "{\n\"images\": [{\"id\": 1", {"cut.json is not valid JSON", "line 2"}));
-  EXPECT_TRUE(refused("deep.json", std::string(100000, '['), {"nested deeper"}));
+  EXPECT_TRUE(refused("deep.json", std::string(100000, '['), {"nesting"}));
 }
 
 TEST_F(Sources, TablesAsPeopleSaveThemReadLikeCleanOnes) {
@@ -341,7 +342,8 @@ TEST_F(Sources, UnclearTablesNameTheKeyThatSettlesThem) {
   EXPECT_TRUE(refused("t.csv", "url,text\nhttps://example.org/a.jpg,x\n", {"never downloads"}));
   EXPECT_TRUE(refused("t.csv", "path,text\n", {"lists no pictures"}));
   EXPECT_TRUE(refused("t.csv", "PK\3\4", {"save it as CSV"}));
-  EXPECT_TRUE(refused("t.csv", std::string(TextStream::kMaxLineBytes + 1, 'x'), {"line 1 is longer"}));
+  EXPECT_TRUE(
+      refused("t.csv", std::string(limits::kTableLine.most + 1, 'x'), {"line 1 has", "limit of 4194304"}));
 }
 
 TEST_F(Sources, ShardMembersPairWithinTheirShardOrAreNamed) {
@@ -499,7 +501,7 @@ TEST(PathPatterns, BracesExpandAsInAShell) {
   EXPECT_EQ(expand_pattern("{a,b}{x}{9..10}", "file"),
             (std::vector<fs::path>{"a{x}9", "a{x}10", "b{x}9", "b{x}10"}));
   EXPECT_EQ(expand_pattern("}{099..100}{", "file"), (std::vector<fs::path>{"}099{", "}100{"}));
-  EXPECT_TRUE(throws([] { expand_pattern("{0..9999}{0..9999}", "file"); }, {"more than 1000000"}));
+  EXPECT_TRUE(throws([] { expand_pattern("{0..9999}{0..9999}", "file"); }, {"limit of 1000000"}));
 }
 
 }  // namespace

@@ -7,6 +7,7 @@
 #include <future>
 #include <nlohmann/json.hpp>
 
+#include "base/limits.hpp"
 #include "base/random.hpp"
 #include "data/text/pattern.hpp"
 #include "data/text/reference_install.hpp"
@@ -201,7 +202,7 @@ TEST(TokenizerJson, WhatIsNotSupportedIsRefusedByName) {
   EXPECT_TRUE(refuses(R"({"pre_tokenizer": {"type": "Split", "pattern": {"Regex": "[a-z&&b]"}}})", "&&"));
   EXPECT_TRUE(refuses(R"({"decoder": {"type": "CTC"}})", "CTC"));
   EXPECT_TRUE(refuses(R"({"padding": {"strategy": {"Fixed": 9}, "pad_id": 1}})", "padding.pad_id"));
-  EXPECT_TRUE(refused("{\"a\":" + repeated("[", 100'000) + repeated("]", 100'000) + "}", {"nests"}));
+  EXPECT_TRUE(refused("{\"a\":" + repeated("[", 100'000) + repeated("]", 100'000) + "}", {"nesting"}));
 }
 
 TEST(TokenizerJson, PatternsMatchAsInHuggingFacesLibraryOrAreRefused) {
@@ -227,7 +228,7 @@ TEST(Tokenizers, NeighbouringFilesAndBrokenDownloadsAreExplained) {
   EXPECT_TRUE(refused(fixture("bert.json").substr(0, 900), {"cut short"}));
   EXPECT_TRUE(refused(fixture("yttm.model").substr(0, 20), {"cut short"}));
   EXPECT_TRUE(refused(gzipped(fixture("merges.txt")).substr(0, 99), {"gzip", "cut short"}));
-  EXPECT_TRUE(refused(gzipped(std::string(kMaxTokenizerBytes + 1, ' ')), {"64 MiB"}));
+  EXPECT_TRUE(refused(gzipped(std::string(limits::kTokenizerFile.most + 1, ' ')), {"limit of 67108864"}));
 }
 
 TEST(ReferenceInstall, IsFoundThroughEachVariable) {

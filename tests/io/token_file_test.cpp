@@ -122,7 +122,7 @@ TEST_F(TokenFiles, NamesWhatIsWrongWithTheStructure) {
   EXPECT_TRUE(
       refused([](UserFile& f) { f.datasets["image_tokens"] = {0, 2, 3}; }, {"/image_tokens", "empty"}));
   EXPECT_TRUE(refused([](UserFile& f) { f.datasets["image_tokens"] = {5, 2048, 2048}; },
-                      {"/image_tokens", "at most 1048576"}));
+                      {"/image_tokens", "limit of 1048576"}));
   EXPECT_TRUE(
       refused([](UserFile& f) { f.datasets["text_tokens"] = {6, 4}; }, {"/text_tokens has 6 rows", "has 5"}));
   EXPECT_TRUE(refused([](UserFile& f) { f.datasets["caption_offsets"] = {5}; },

@@ -5,6 +5,7 @@
 
 #include "base/ascii.hpp"
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "data/caption.hpp"
 #include "data/sources/file_names.hpp"
 #include "data/text/unicode.hpp"
@@ -140,7 +141,7 @@ std::optional<std::string> DelimitedReader::quoted_cell(Position& position, cons
   Position at{position.line, after_spaces(position)};
   if (lines_[at.line][at.column++] != '"') return std::nullopt;
   std::string cell;
-  while (cell.size() <= TextStream::kMaxLineBytes) {
+  while (limits::kTableLine.allows(cell.size())) {
     const std::string& line = lines_[at.line];
     const std::size_t mark = line.find('"', at.column);
     cell.append(line, at.column, mark - at.column);
@@ -173,7 +174,8 @@ DelimitedRow DelimitedReader::read_row() {
       row.cells.push_back(line.substr(at.column, line.find(delimiter_, at.column) - at.column));
       at.column += row.cells.back().size();
     }
-  } while (at.column++ < lines_[at.line].size());
+    // The delimiter may be a wrong guess, so a row with too many cells is only cut short here.
+  } while (at.column++ < lines_[at.line].size() && limits::kTableColumns.allows(row.cells.size()));
   lines_.erase(lines_.begin(), lines_.begin() + static_cast<std::ptrdiff_t>(at.line) + 1);
   return row;
 }
@@ -188,6 +190,7 @@ std::optional<DelimitedRow> DelimitedReader::next() {
 
 void read_delimited(const fs::path& path, const SourceOptions& options, const RowSink& sink) {
   const Reading reading = best_reading(path, options);
+  limits::kTableColumns.check_so_far(path.string(), reading.width());
   if (reading.rows.empty()) return;
   Cells header = reading.header;
   header.resize(reading.width());

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "data/caption.hpp"
 #include "data/sources/survey.hpp"
 #include "io/file_system.hpp"
@@ -141,7 +142,7 @@ class FolderReader final : public SampleReader {
       : root_(layout.root), caption_suffixes_(layout.names), options_(std::move(options)) {}
 
   std::string picture_bytes(const Entry& entry) const override {
-    return io::read_small_file(root_ / entry.key, io::kMaxPictureFileBytes);
+    return io::read_small_file(root_ / entry.key, limits::kPictureFile.most);
   }
 
   std::vector<std::string> captions(const Entry& entry) const override {
@@ -173,7 +174,7 @@ class FolderReader final : public SampleReader {
       const std::string name = std::string(stem_of(entry.key)) + suffix;
       const io::FileStatus status = io::link_status_of(root_ / name);
       if (!status.is_file() && !status.is_link()) continue;
-      return {name, io::read_small_file(root_ / name, kMaxCaptionFileBytes)};
+      return {name, io::read_small_file(root_ / name, limits::kCaptionBytes.most)};
     }
     return {};
   }

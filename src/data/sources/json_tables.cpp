@@ -7,6 +7,7 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "data/caption.hpp"
 #include "data/sources/file_names.hpp"
 #include "data/sources/records.hpp"
@@ -19,9 +20,6 @@ namespace fs = std::filesystem;
 using Json = nlohmann::json;
 using Texts = std::vector<std::string>;
 using Fields = std::map<std::string, Texts>;
-
-constexpr std::size_t kMaxColumns = 1000;
-constexpr int kMaxDepth = 64;
 
 /// Without the library's own name for the error, and without the long text that it may quote.
 std::string reason_of(const Json::exception& error) {
@@ -95,9 +93,8 @@ class ObjectRows {
     for (const auto& row : waiting_) {
       for (const auto& field : row.first) names.insert(field.first);
     }
-    if (names.size() > kMaxColumns) {
-      throw InputError(path_.string() + " has " + std::to_string(names.size()) +
-                       " fields, more than the limit of " + std::to_string(kMaxColumns) +
+    if (!limits::kTableFields.allows(names.size())) {
+      throw InputError(limits::kTableFields.excess(path_.string(), names.size()) +
                        "; each sample must be an object of its own");
     }
     header_.assign(names.begin(), names.end());
@@ -124,8 +121,9 @@ void read_json_lines(const fs::path& path, const SourceOptions& options, const R
     std::string_view text = trimmed(*line);
     if (text.empty() || looks_like_comment(text)) continue;
     if (text.ends_with(',')) text.remove_suffix(1);
-    const Json object = Json::parse(text, nullptr, false);
     const std::string place = "line " + std::to_string(stream.line_number());
+    limits::check_json(path.string() + " " + place, text);
+    const Json object = Json::parse(text, nullptr, false);
     if (object.is_object()) {
       any_object = true;
       rows.add(object, place);
@@ -194,13 +192,16 @@ void read_document(const fs::path& path, const SourceOptions& options, const Row
   bool is_list = false;
   std::string section;
   std::int64_t items = 0;
+  const std::string a_row = "a row of " + path.string();
+  std::int64_t values_in_row = 0;
   // Each object is dropped as soon as it is complete.
   const auto on_event = [&](int depth, Event event, Json& value) {
-    if (depth > kMaxDepth)
-      throw InputError(path.string() + " is nested deeper than the limit of " + std::to_string(kMaxDepth));
+    limits::kNesting.check_so_far(path.native(), depth);
+    if (event != Event::key) limits::kJsonValues.check_so_far(a_row, ++values_in_row);
     if (depth == 0 && event == Event::array_start) is_list = true;
     if (depth == 1 && event == Event::key) section = value.get<std::string>();
     if (event != Event::object_end || depth != (is_list ? 1 : 2)) return true;
+    values_in_row = 0;
     if (is_list) {
       rows.add(value, "item " + std::to_string(++items));
     } else if (section == "images" && value.contains("file_name")) {
@@ -255,6 +256,7 @@ void read_json_table(const fs::path& path, const SourceOptions& options, const R
 }
 
 Texts json_captions(std::string_view text, const SourceOptions& options) {
+  limits::check_json("it", text);
   const Json object = Json::parse(text, nullptr, false);
   if (object.is_discarded()) throw InputError("it is not valid JSON");
   return object.is_object() ? captions_of(object, options) : texts_of(object);

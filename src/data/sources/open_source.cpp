@@ -4,6 +4,7 @@
 
 #include "base/ascii.hpp"
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "data/path_pattern.hpp"
 #include "data/sources/source_kind.hpp"
 #include "data/sources/survey.hpp"
@@ -90,8 +91,11 @@ class IndexedSource final : public PictureSource {
   std::string fingerprint() const override { return layout_.fingerprint; }
 
   std::vector<std::string> captions(std::int64_t index) const override {
+    const std::vector<std::string> lines = reader_->captions(index_.at(index));
+    if (!limits::kCaptions.allows(options_.max_captions))
+      limits::kCaptions.check_so_far("without a lower data.max_captions it", lines.size());
     std::vector<std::string> kept;
-    for (const std::string& line : reader_->captions(index_.at(index))) {
+    for (const std::string& line : lines) {
       const std::string_view caption = trimmed(std::string_view(line).substr(language_tag_length(line)));
       if (!caption.empty() && std::ssize(kept) < options_.max_captions) kept.emplace_back(caption);
     }

@@ -7,6 +7,7 @@
 
 #include "base/ascii.hpp"
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "data/caption.hpp"
 #include "data/parallel_for.hpp"
 #include "data/sources/survey.hpp"
@@ -214,7 +215,7 @@ class ShardReader final : public SampleReader {
 
   std::string picture_bytes(const Entry& entry) const override {
     const Place place = Place::from(entry.value);
-    return read(place.shard, place.picture, io::kMaxPictureFileBytes);
+    return read(place.shard, place.picture, limits::kPictureFile);
   }
 
   std::vector<std::string> captions(const Entry& entry) const override {
@@ -242,7 +243,7 @@ class ShardReader final : public SampleReader {
     const std::string name(stem_of(entry.key));
     return {place.caption_is_json != 0 ? name + ".json"
                                        : "the caption of " + name + " in " + shards_[place.shard],
-            read(place.shard, place.caption, kMaxCaptionFileBytes)};
+            read(place.shard, place.caption, limits::kCaptionBytes)};
   }
 
   std::shared_ptr<const io::File> open(std::int64_t shard) const {
@@ -256,11 +257,8 @@ class ShardReader final : public SampleReader {
     return file;
   }
 
-  std::string read(std::int64_t shard, Extent extent, std::int64_t limit) const {
-    if (extent.size > limit) {
-      throw InputError("it has " + std::to_string(extent.size) + " bytes, more than the limit of " +
-                       std::to_string(limit));
-    }
+  std::string read(std::int64_t shard, Extent extent, const Limit& limit) const {
+    limit.check("it", extent.size);
     std::string bytes(extent.size, '\0');
     // A shard that fails after it was indexed is no fault of one sample, and must not be skipped piecemeal.
     try {

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "data/caption.hpp"
 #include "data/path_pattern.hpp"
 #include "data/sources/delimited.hpp"
@@ -103,9 +104,9 @@ void merge_rows(RecordSorter& rows, RecordIndex& index) {
     if (value.front() == kFlaw) return;
     if (row.value.front() == kFlaw) {
       value = row.value;
-    } else if (std::ssize(value) + std::ssize(row.value) > kMaxCaptionFileBytes) {
-      value = kFlaw + ("too many captions: they pass the limit of " + std::to_string(kMaxCaptionFileBytes) +
-                       " bytes");
+    } else if (!limits::kCaptionBytes.allows(value.size() + row.value.size())) {
+      value = kFlaw + ("too many captions: they pass the limit of " +
+                       std::to_string(limits::kCaptionBytes.most) + " bytes");
     } else {
       value.append(row.value.substr(1)).push_back('\n');
     }
@@ -125,7 +126,7 @@ class TableReader final : public SampleReader {
   std::string picture_bytes(const Entry& entry) const override {
     const std::optional<fs::path> path = find_file(root_, entry.key);
     if (!path) throw InputError("there is no file " + (root_ / entry.key).string());
-    return io::read_small_file(*path, io::kMaxPictureFileBytes);
+    return io::read_small_file(*path, limits::kPictureFile.most);
   }
 
   std::vector<std::string> captions(const Entry& entry) const override {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "data/caption.hpp"
 
 namespace dalle::data {
@@ -33,10 +34,8 @@ std::optional<std::string> TextStream::line() {
   do {
     char* end = std::find_if(gptr(), egptr(), [](char byte) { return byte == '\n' || byte == '\r'; });
     text.append(gptr(), end);
-    if (text.size() > kMaxLineBytes) {
-      throw InputError(path().string() + " line " + std::to_string(lines_) + " is longer than the limit of " +
-                       std::to_string(kMaxLineBytes) + " bytes");
-    }
+    if (!limits::kTableLine.allows(text.size()))
+      limits::kTableLine.check_so_far(path().string() + " line " + std::to_string(lines_), text.size());
     setg(eback(), end, egptr());
   } while (gptr() == egptr() && sgetc() != traits_type::eof());
   if (sbumpc() == '\r' && sgetc() == '\n') sbumpc();

@@ -15,8 +15,6 @@ namespace dalle::data {
 /// A text file of any size, as TextDecoder reads it. Failures are InputErrors that name the file.
 class TextStream : public std::streambuf {
  public:
-  static constexpr std::size_t kMaxLineBytes = std::size_t{4} << 20;
-
   TextStream(const std::filesystem::path& path, std::string_view encoding,
              std::int64_t piece_bytes = 64 << 10);
 

@@ -8,13 +8,14 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/limits.hpp"
 #include "data/bpe_merges.hpp"
 
 namespace dalle::data::text {
 
 using bpe::Ids;
 
-constexpr std::int64_t kMaxVocabulary = std::int64_t{1} << 22;
+constexpr std::int64_t kMaxVocabulary = limits::kVocabulary.most;
 
 struct TextHash {
   using is_transparent = void;

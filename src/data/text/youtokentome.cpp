@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "data/caption.hpp"
 #include "data/text/hugging_face/write_tokenizer.hpp"
 #include "data/text/kinds.hpp"
@@ -14,9 +15,6 @@ namespace dalle::data::text {
 namespace {
 
 constexpr char32_t kWordStart = U'▁';
-
-/// Each merge can double a token, so a short file could otherwise fill the memory.
-constexpr std::size_t kMaxSpellingBytes = std::size_t{1} << 28;
 
 [[noreturn]] void fail(const std::string& reason) {
   throw InputError("cannot read the YouTokenToMe model: " + reason);
@@ -44,8 +42,7 @@ class YouTokenToMe final : public TextTokenizer {
   explicit YouTokenToMe(std::string_view text) {
     const std::int64_t characters = take_number(text);
     const std::int64_t merges = take_number(text);
-    if (characters + merges > kMaxVocabulary)
-      fail("it has more than " + std::to_string(kMaxVocabulary) + " ids");
+    limits::kVocabulary.check("the YouTokenToMe model", characters + merges);
     tokens_.resize(characters + merges + 4);
     file_ = line_of({characters, merges});
     read_characters(text, characters);
@@ -97,7 +94,8 @@ class YouTokenToMe final : public TextTokenizer {
     if (id < 0 || id >= vocabulary_size()) fail("id " + std::to_string(id) + " is outside its vocabulary");
     if (!tokens_[id].empty()) fail("two tokens have id " + std::to_string(id));
     spelling_bytes_ += token.size();
-    if (spelling_bytes_ > kMaxSpellingBytes) fail("its tokens take more than 256 MiB");
+    // Each merge can double a token, so a short file could otherwise fill the memory.
+    limits::kSpellings.check_so_far("the YouTokenToMe model", spelling_bytes_);
     tokens_[id] = std::move(token);
   }
 

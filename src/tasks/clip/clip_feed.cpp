@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "data/first_ids.hpp"
 #include "tasks/clip/clip_config.hpp"
 
 namespace dalle::tasks {
@@ -14,7 +15,7 @@ data::PictureLoaderOptions options_for(const Context& context, const config::Set
       loader_options(context, settings, clip_picture_shape(settings), data::Captions::kRequired);
   if (!settings.flag("text.truncate_captions")) {
     options.caption_fits = [&tokenizer, room = config.caption_room()](std::string_view caption) {
-      return std::ssize(tokenizer.encode(caption)) <= room;
+      return std::ssize(data::first_ids(tokenizer, caption, room)) <= room;
     };
   }
   return options;
@@ -28,9 +29,10 @@ ClipFeed::ClipFeed(const Context& context, const config::Settings& settings,
     : context_(context),
       tokenizer_(tokenizer),
       config_(config),
-      loader_(source, options_for(context, settings, tokenizer, config)) {
-  // A source of broken files is found before anything is written.
-  context.world.on_root([&] { loader_.training_batch(0, 1); });
+      loader_(source, options_for(context, settings, tokenizer, config)) {}
+
+void ClipFeed::try_source() const {
+  context_.world.on_root([&] { loader_.training_batch(0, 1); });
 }
 
 void ClipFeed::start(const BatchPlan& plan, int64_t micro_batch_size) {
@@ -71,7 +73,7 @@ ClipFeed::Feed ClipFeed::held_out(const Passes& passes) const {
 ClipFeed::MicroBatch ClipFeed::prepare(data::PictureBatch samples) const {
   MicroBatch batch{std::move(samples)};
   for (const std::string& caption : batch.captions) {
-    const std::vector<int32_t> ids = tokenizer_.encode(caption);
+    const std::vector<int32_t> ids = data::first_ids(tokenizer_, caption, config_.caption_room());
     config_.append_text(ids, batch.text);
     batch.cut_captions += std::ssize(ids) > config_.caption_room() ? 1 : 0;
   }

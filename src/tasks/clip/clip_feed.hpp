@@ -22,6 +22,8 @@ class ClipFeed {
   ClipFeed(const Context& context, const config::Settings& settings, const data::PictureSource& source,
            const data::TextTokenizer& tokenizer, const models::ClipConfig& config);
 
+  /// Throws InputError if no picture can be read. Collective.
+  void try_source() const;
   int64_t training_samples() const { return loader_.training_samples(); }
 
   /// Loads ahead, in the order in which run_clip asks.

@@ -4,8 +4,12 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "data/first_ids.hpp"
 #include "data/picture_loader.hpp"
+#include "kernels/counting_device.hpp"
+#include "nn/local_units.hpp"
 #include "tasks/clip/clip_config.hpp"
+#include "tasks/clip/clip_objective.hpp"
 #include "tasks/clip/stored_clip.hpp"
 #include "tasks/device_fit.hpp"
 #include "tasks/format.hpp"
@@ -53,19 +57,28 @@ ClipScorer::ClipScorer(const Context& context, const StoredModel& model,
       tokenizer_(std::move(tokenizer)),
       model_(clip_config(settings_)) {
   try_towers(context, model_.config());
-  const int64_t needed = model_.parameters().count() * size_of(precision);
-  if (const int64_t spare = spare_bytes(context); needed > spare)
-    throw InputError(model.name() + " does not fit: each rank needs all " + format_bytes(needed) +
-                     " of its weights, and " + format_bytes(spare) + " are free");
+  require_room(context, "the CLIP " + model.name(), model_.parameters().count() * size_of(precision));
   weights_ = std::make_unique<zero::Engine>(context.world, device_, context.collectives(),
                                             model_.parameters().freeze(),
                                             zero::EngineOptions{.stage = 0, .precision = precision});
   zero::load_state(*weights_, model.checkpoint, zero::Load::weights);
+  require_room_for(context, "one sample of the CLIP " + model.name(), 1);
+}
+
+void ClipScorer::require_room_for(const Context& context, const std::string& subject, int64_t samples,
+                                  int64_t host_bytes) const {
+  CountingDevice device;
+  CountingDevice uncounted;
+  nn::LocalUnits weights(uncounted, weights_->precision(), weights_->parameters());
+  nn::Pass pass(device, weights);
+  rehearse_clip(model_, pass, samples);
+  require_room(context, subject, device.peak_bytes(),
+               host_bytes + PixelBuffers::kHeldOnHost * samples * shape_.elements());
 }
 
 std::vector<int32_t> ClipScorer::ids_of(std::string_view caption) const {
   std::vector<int32_t> row;
-  model_.config().append_text(tokenizer_->encode(caption), row);
+  model_.config().append_text(data::first_ids(*tokenizer_, caption, model_.config().caption_room()), row);
   return row;
 }
 

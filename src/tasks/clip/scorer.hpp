@@ -26,6 +26,10 @@ class ClipScorer {
   io::PictureShape shape() const { return shape_; }
   int64_t width() const { return model_.config().dim_latent; }
 
+  /// Throws InputError about `subject` unless so many samples fit at once, beside `host_bytes`. Collective.
+  void require_room_for(const Context& context, const std::string& subject, int64_t samples,
+                        int64_t host_bytes = 0) const;
+
   /// The row of ids that the text tower reads. Captions with equal rows are one caption to the model.
   std::vector<int32_t> ids_of(std::string_view caption) const;
   /// `width` values of length 1 for each row of ids, and for each picture of `shape`.

@@ -7,6 +7,7 @@
 #include "tasks/clip/clip_feed.hpp"
 #include "tasks/clip/contrastive_loss.hpp"
 #include "tasks/clip/stored_clip.hpp"
+#include "tasks/device_fit.hpp"
 #include "tasks/find_tokenizer.hpp"
 #include "tasks/learn_tokenizer.hpp"
 #include "tasks/tasks.hpp"
@@ -81,6 +82,16 @@ class ClipCourse : public Course {
   }
   int64_t batch_bytes(int64_t batch_size, int ranks) const override {
     return ContrastiveLoss::bytes(batch_size, ranks, model_.config().dim_latent);
+  }
+
+  void try_data() override {
+    const int64_t held_out = settings_.integer("data.validation_samples");
+    if (held_out > 0) {
+      require_room(context_,
+                   "data.validation_samples = " + std::to_string(held_out) + ", which are one batch,",
+                   batch_bytes(held_out, context_.world.size()));
+    }
+    feed_.try_source();
   }
 
   void start_loading(const BatchPlan& plan) override {

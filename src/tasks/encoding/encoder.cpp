@@ -6,6 +6,7 @@
 #include <iterator>
 
 #include "base/error.hpp"
+#include "data/first_ids.hpp"
 #include "io/checksum.hpp"
 #include "tasks/find_tokenizer.hpp"
 #include "tasks/find_vae.hpp"
@@ -94,6 +95,8 @@ Encoder::Encoder(const Context& context, const config::Settings& settings)
               .crops = options_.crops},
       recipe_(describe(context)) {
   options_.marks = true;
+  const int64_t at_once = std::min(batch_size(), source_->size());
+  vae_->require_room_for(context, at_once * options_.crops, 1);
   format_.recipe = io::fingerprint(recipe_);
 }
 
@@ -133,7 +136,7 @@ Encoder::Batch Encoder::load(int64_t first, int64_t count) const {
 Result Encoder::with_captions(data::Sample& sample, int64_t index) const {
   Result result{.bad = sample.bad, .encoded = {.key = sample.key}, .mark = sample.mark};
   for (std::string& text : sample.captions) {
-    std::vector<int32_t> ids = tokenizer_->encode(text);
+    std::vector<int32_t> ids = data::first_ids(*tokenizer_, text, format_.text_length);
     if (truncate_ || std::ssize(ids) <= format_.text_length) {
       result.encoded.captions.push_back({std::move(text), std::move(ids)});
     } else {

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "config/text.hpp"
 #include "data/caption.hpp"
 #include "data/text/unicode.hpp"
@@ -46,6 +47,8 @@ Classes::Classes(std::vector<std::string> names, std::vector<std::string> templa
     : names_(std::move(names)), templates_(std::move(templates)) {
   if (names_.size() < 2)
     throw InputError("evaluate.classes: a zero-shot test needs at least two class names");
+  limits::kPrompts.check("each of evaluate.classes in each of evaluate.templates: the test",
+                         names_.size() * templates_.size());
   std::set<std::string> seen;
   for (const std::string& name : names_) {
     words_.push_back(words_of(name));
@@ -75,10 +78,16 @@ std::optional<Classes> Classes::from(const config::Settings& settings) {
 
 std::vector<std::string> Classes::prompts(std::int64_t label) const {
   const std::string& name = names_[label];
-  std::vector<std::string> prompts = templates_;
-  for (std::string& prompt : prompts) {
-    for (auto at = prompt.find(kPlace); at != std::string::npos; at = prompt.find(kPlace, at + name.size()))
-      prompt.replace(at, kPlace.size(), name);
+  std::vector<std::string> prompts;
+  for (std::string_view rest : templates_) {
+    std::string& prompt = prompts.emplace_back();
+    // What follows the limit would not be tokenized.
+    for (auto at = rest.find(kPlace); at != std::string::npos && limits::kCaptionBytes.allows(prompt.size());
+         at = rest.find(kPlace)) {
+      prompt.append(rest.substr(0, at)).append(name);
+      rest.remove_prefix(at + kPlace.size());
+    }
+    prompt += rest;
   }
   return prompts;
 }

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <map>
 #include <numeric>
+#include <string>
 #include <utility>
 
 #include "base/error.hpp"
@@ -16,6 +17,7 @@ namespace dalle::tasks {
 namespace {
 
 constexpr int64_t kNoLabel = -1;
+constexpr int64_t kLeastBatchChecked = 32;
 
 template <class Values>
 void append(Values& values, const Values& more) {
@@ -45,6 +47,7 @@ class ClipTest {
               choose_precision(context_, evaluation.settings, "evaluate.precision")) {}
 
   std::vector<Metric> run(const PictureSet& pictures) {
+    fit_to(pictures.size());
     std::vector<Metric> figures = pictures.visit(
         clip_.shape(), batch_,
         [&](const std::vector<data::Sample>& samples, const Tensor& pixels, MessageWriter& message) {
@@ -57,6 +60,18 @@ class ClipTest {
   }
 
  private:
+  void fit_to(int64_t pictures) {
+    // Captions may be many more than pictures, and must not make the batch larger than the one checked.
+    batch_ = std::min(batch_, std::max(pictures, kLeastBatchChecked));
+    // Every rank holds the features of all pictures, and of a caption for each.
+    const int64_t prompts = classes_ ? classes_->size() * std::ssize(classes_->prompts(0)) : 0;
+    clip_.require_room_for(context_,
+                           "evaluate.batch_size = " + std::to_string(batch_) + ", beside the features of " +
+                               std::to_string(pictures) + " evaluate.samples and " + std::to_string(prompts) +
+                               " prompts of evaluate.classes,",
+                           batch_, (2 * pictures + prompts) * clip_.width() * size_of(DType::fp32));
+  }
+
   void describe(const std::vector<data::Sample>& samples, const Tensor& pixels,
                 MessageWriter& message) const {
     message.put(samples.size());

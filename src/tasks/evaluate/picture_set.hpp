@@ -12,6 +12,8 @@ class PictureSet {
  public:
   PictureSet(const Evaluation& evaluation, data::Captions captions);
 
+  int64_t size() const { return std::ssize(rows_); }
+
   /// As in_turns, with each batch's readable samples and their centres on the device. Returns the counts
   /// `samples` and `skipped_samples`, and throws InputError if none or too few can be read.
   std::vector<Metric> visit(

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
@@ -12,6 +13,8 @@ std::vector<Metric> evaluate_vae(const Evaluation& evaluation) {
   const PictureSet pictures(evaluation, data::Captions::kIgnored);
   const ImageTokenizer vae(evaluation.context, evaluation.model);
   const PictureCodec& codec = vae.codec();
+  const int64_t at_once = std::min(codec.batch_size(), pictures.size());
+  vae.require_room_for(evaluation.context, at_once, at_once);
   const int64_t elements = codec.shape().elements();
 
   ReconstructionError error;

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "config/text.hpp"
 #include "data/text_tokenizer.hpp"
 #include "io/file.hpp"
@@ -20,19 +21,20 @@ constexpr const char* kConfig = "config.json";
 constexpr const char* kPreprocessor = "preprocessor_config.json";
 constexpr const char* kProcessor = "processor_config.json";
 constexpr const char* kOpenClipConfig = "open_clip_config.json";
-constexpr int64_t kLargestFile = int64_t{64} << 20;
+
 /// PIL's numbers.
 constexpr int kBilinear = 2;
 constexpr int kBicubic = 3;
 
 std::optional<std::string> read_if_there(const fs::path& file) {
   if (!io::is_file(file)) return std::nullopt;
-  return io::read_small_file(file, kLargestFile);
+  return io::read_small_file(file, limits::kTokenizerFile.most);
 }
 
 template <class Use>
 void with_json(const std::string& name, const std::string& text, const Use& use) {
   try {
+    limits::check_json(name, text);
     use(Json::parse(text));
   } catch (const Json::exception& error) {
     throw InputError(name + ": " + config::excerpt(error.what()));

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "io/checksum.hpp"
 #include "tasks/stored_model.hpp"
 
@@ -58,12 +59,8 @@ std::optional<ExportRecord> ExportRecord::in(const io::TensorFile& file) {
   const std::string* text = record_text(file);
   if (text == nullptr) return std::nullopt;
   try {
-    // A true record has a few dozen values, so this stops a false one before it fills the memory.
-    int values = 0;
-    const Json json = Json::parse(*text, [&](int, Json::parse_event_t, Json&) {
-      if (++values > 10000) throw InputError("it is damaged: its record of the model is endless");
-      return true;
-    });
+    limits::check_json("its record of the model", *text);
+    const Json json = Json::parse(*text);
     if (const auto version = json.at("format_version").get<std::int64_t>();
         version > exported::kFormatVersion) {
       throw NewerFormatError("it has format_version " + std::to_string(version) +

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "config/text.hpp"
 #include "io/file.hpp"
 #include "io/file_system.hpp"
@@ -17,8 +18,6 @@ namespace {
 
 namespace fs = std::filesystem;
 using Numbers = std::vector<int64_t>;
-
-constexpr std::uintmax_t kLargestFile = 1 << 20;
 
 /// A mapping, and the keys that lead to it.
 struct Section {
@@ -100,8 +99,8 @@ int64_t check(const Section& model, const models::VqganConfig& found) {
 int64_t check_vqgan_yaml(const fs::path& path, const models::VqganConfig& found) {
   const std::string name = "vae.config: " + path.string();
   if (!io::path_exists(path)) throw InputError(name + " does not exist; " + where_to_get(stored::kVqgan));
-  if (!io::is_file(path) || std::cmp_greater(io::status_of(path).size, kLargestFile))
-    throw InputError(name + " is not a YAML file of at most 1 MiB");
+  if (!io::is_file(path)) throw InputError(name + " is not a YAML file");
+  limits::kSettingsFile.check(name, io::status_of(path).size);
   try {
     return check(Section{YAML::Load(io::read_file(path)), ""}["model"], found);
   } catch (const YAML::Exception& error) {

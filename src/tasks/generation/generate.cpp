@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "io/picture_file.hpp"
 #include "io/run_folder.hpp"
 #include "models/dalle_decoder.hpp"
@@ -13,15 +14,15 @@
 #include "tasks/format.hpp"
 #include "tasks/formats/model_formats.hpp"
 #include "tasks/generation/gallery.hpp"
+#include "tasks/plan/limits.hpp"
 #include "tasks/tasks.hpp"
 #include "zero/checkpoint.hpp"
 
 namespace dalle::tasks {
 namespace {
 
-/// Of the pixels that rank 0 gathers at once, and of those that it holds to rank a prompt's pictures.
+/// Of the pixels that rank 0 gathers at once.
 constexpr int64_t kBytesPerRound = int64_t{1} << 29;
-constexpr int64_t kMostRankedBytes = int64_t{1} << 32;
 /// DALLE-pytorch's share of a given picture's codes.
 constexpr double kGivenShare = 0.4375;
 
@@ -92,13 +93,14 @@ models::SamplingOptions sampling_options(const Context& context, const config::S
   return options;
 }
 
-Gallery::Options gallery_options(const config::Settings& settings, const PictureCodec& codec) {
+Gallery::Options gallery_options(const Context& context, const config::Settings& settings,
+                                 const PictureCodec& codec) {
   const int64_t drawn = settings.integer("generate.num_images");
   const int64_t kept = settings.has("generate.keep") ? settings.integer("generate.keep") : drawn;
-  if (settings.has("generate.clip") && kept * codec.shape().elements() > kMostRankedBytes) {
-    throw InputError("ranking holds a prompt's kept pictures in memory, at most " +
-                     format_bytes(kMostRankedBytes) + "; set generate.keep to " +
-                     std::to_string(kMostRankedBytes / codec.shape().elements()) + " or less");
+  if (settings.has("generate.clip")) {
+    const std::string subject = "ranking with generate.keep = " + std::to_string(kept);
+    limits::kRankedBytes.check(subject, kept * codec.shape().elements());
+    require_room(context, subject, 0, kept * codec.shape().elements());
   }
   return {settings.path("output"), settings.integer("seed"), drawn, kept};
 }
@@ -123,6 +125,15 @@ void point_out_placement(Console& console, const zero::EngineOptions& placement)
                                                        : "in swap files";
   console.notice("whole weights do not fit, so they are " + place +
                  " and fetched for each code; a larger generate.batch_size shares that cost");
+}
+
+/// Beside its cache, a picture lies on the host as ids, as floats and in the copies that reach rank 0.
+int64_t pictures_at_once(const Context& context, int64_t device_room, int64_t cache_bytes,
+                         const models::DalleConfig& config, const PictureCodec& codec) {
+  constexpr int64_t kBytesPerValue = 16;
+  const int64_t on_host = kBytesPerValue * (codec.shape().elements() + 2 * config.layout.input_length());
+  if (!context.backend.on_gpu) return device_room / (cache_bytes + on_host);
+  return std::min(device_room / cache_bytes, real_limits(context, {}).host / on_host);
 }
 
 void draw_all(const Painter& painter, std::span<const Prompt> prompts, const Gallery::Options& options) {
@@ -188,7 +199,7 @@ void generate(const Context& context, const config::Settings& settings) {
   const auto vae =
       find_vae(context, settings, {.dalle = &config, .origin = trained.name(), .model = &trained});
   const models::SamplingOptions sampling = sampling_options(context, settings, config, vae->codec());
-  const Gallery::Options gallery = gallery_options(settings, vae->codec());
+  const Gallery::Options gallery = gallery_options(context, settings, vae->codec());
   const Painter::Scorer score = open_scorer(context, settings, tokenizer.get());
 
   const DType precision = choose_precision(context, settings, "generate.precision");
@@ -198,10 +209,15 @@ void generate(const Context& context, const config::Settings& settings) {
       frozen_placement(context, settings, parameters, precision, picture_bytes);
   if (!settings.has("zero.stage")) point_out_placement(context.console, placement);
   const int64_t room = spare_bytes(context) - frozen_device_bytes(context, parameters, placement);
-  const int64_t batch = std::clamp<int64_t>(room / picture_bytes, 1, settings.integer("generate.batch_size"));
+  const int64_t batch =
+      std::clamp<int64_t>(pictures_at_once(context, room, picture_bytes, config, vae->codec()), 1,
+                          settings.integer("generate.batch_size"));
   zero::Engine engine(context.world, context.device(), context.collectives(), parameters, placement);
   for (const std::string& notice : engine.notices()) context.console.notice(notice);
   zero::load_state(engine, checkpoint, zero::Load::weights);
+  const int64_t total = gallery.drawn_per_prompt * std::ssize(prompts);
+  vae->require_room_for(context, settings.has("generate.image") ? 1 : 0,
+                        std::min(batch, ceil_div<int64_t>(total, context.world.size())));
 
   const Painter painter{
       context, model, engine, *vae, sampling, batch, placement.stage == 0 ? nullptr : &engine, score};

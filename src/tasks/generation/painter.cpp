@@ -116,9 +116,9 @@ std::vector<int32_t> encode_prompt(Console& console, const data::TextTokenizer* 
     throw InputError("the prompt " + shown +
                      " cannot be read, since no text tokenizer is recorded; name it in text.tokenizer");
   }
-  if (const int64_t full = tokenizer->encode_row(prompt, ids); full > length) {
-    console.notice("the prompt " + shown + " has " + std::to_string(full) +
-                   " tokens; the model reads the first " + std::to_string(length));
+  if (tokenizer->encode_row(prompt, ids) > length) {
+    console.notice("the prompt " + shown + " has too many tokens; the model reads the first " +
+                   std::to_string(length));
   }
   return ids;
 }

@@ -4,6 +4,7 @@
 
 #include "base/error.hpp"
 #include "data/caption.hpp"
+#include "data/first_ids.hpp"
 #include "tasks/blame.hpp"
 #include "tasks/data_encoding.hpp"
 #include "tasks/format.hpp"
@@ -12,7 +13,6 @@
 namespace dalle::tasks {
 namespace {
 
-constexpr int64_t kMostPromptsInFile = 1'000'000;
 constexpr int64_t kLongPromptsNamed = 5;
 
 std::vector<int32_t> without_padding(std::span<const int32_t> ids) {
@@ -23,8 +23,6 @@ std::vector<int32_t> without_padding(std::span<const int32_t> ids) {
 std::vector<std::string> read_prompts_file(const std::filesystem::path& path, std::string_view encoding) {
   std::vector<std::string> lines = data::read_lines(path, encoding);
   if (lines.empty()) throw InputError(path.string() + " has no prompts");
-  if (std::ssize(lines) > kMostPromptsInFile)
-    throw InputError(path.string() + " has more than " + format_count(kMostPromptsInFile) + " prompts");
   return lines;
 }
 
@@ -67,7 +65,9 @@ void encode_prompts(Console& console, const data::TextTokenizer* tokenizer, int6
   for (Prompt& prompt : prompts) {
     prompt.ids = without_padding(
         encode_prompt(too_long < kLongPromptsNamed ? console : silent, tokenizer, prompt.text, length));
-    if (std::ssize(prompt.ids) == length && std::ssize(tokenizer->encode(prompt.text)) > length) ++too_long;
+    if (std::ssize(prompt.ids) == length &&
+        std::ssize(data::first_ids(*tokenizer, prompt.text, length)) > length)
+      ++too_long;
   }
   if (too_long > kLongPromptsNamed)
     console.notice(format_count(too_long - kLongPromptsNamed) + " more prompt(s) are cut in the same way");

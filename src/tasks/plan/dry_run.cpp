@@ -1,10 +1,12 @@
 #include "tasks/plan/dry_run.hpp"
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <utility>
 #include <vector>
 
+#include "base/limits.hpp"
 #include "kernels/counting_device.hpp"
 #include "kernels/cuda/cuda_device.hpp"
 #include "kernels/flops.hpp"
@@ -58,13 +60,20 @@ class FlopCountingDevice : public CountingDevice {
   double flops_ = 0;
 };
 
+/// No device holds what may not even be offloaded. Its many segments would only take long to search.
+int64_t segment_bytes(const nn::ParameterSet& parameters, const zero::Layout& layout, bool on_gpu) {
+  const int64_t state = least_state_bytes(parameters, layout).device;
+  if (!limits::kOffloadedBytes.allows(state)) return state / 64;
+  return on_gpu ? cuda::DeviceOptions().least_segment_bytes : host::segment_bytes();
+}
+
 /// One rank's devices, with the segments of the real ones.
 class DryRank {
  public:
   DryRank(nn::ParameterSet& parameters, const zero::Layout& layout, bool on_gpu)
       : on_gpu_(on_gpu),
         host_(kPinnedSegmentBytes),
-        device_(on_gpu ? cuda::DeviceOptions().least_segment_bytes : host::segment_bytes()),
+        device_(segment_bytes(parameters, layout, on_gpu)),
         collectives_(device_, on_gpu),
         engine_(joined_device(), collectives_, parameters, layout) {}
 
@@ -129,6 +138,23 @@ std::vector<Phase> run_passes(DryRank& rank, const Workload& workload, const Run
 
 }  // namespace
 
+TierBytes least_state_bytes(const nn::ParameterSet& parameters, const zero::Layout& layout) {
+  std::array<int64_t, 3> by_tier{};
+  for (const nn::Unit& unit : parameters.units()) {
+    const zero::Placement where(unit, layout);
+    const auto add = [&](zero::Tier tier, bool sharded, int64_t bytes_each) {
+      by_tier.at(static_cast<std::size_t>(tier)) += where.length(sharded) * bytes_each;
+    };
+    add(where.weights_tier, where.shard_weights, size_of(where.type));
+    if (!where.trained) continue;
+    add(where.shard_gradient ? where.gradient_tier : zero::Tier::device, where.shard_gradient,
+        size_of(DType::fp32));
+    add(where.optimizer_tier, where.shard_optimizer,
+        (where.type == DType::fp32 ? 2 : 3) * size_of(DType::fp32));
+  }
+  return {by_tier[0], by_tier[1], by_tier[2]};
+}
+
 Footprint idle_footprint(const Workload& workload, const RunSetup& setup) {
   return DryRank(*workload.parameters, setup.layout, setup.on_gpu).footprint();
 }
@@ -138,6 +164,7 @@ Footprint training_footprint(const Workload& workload, const RunSetup& setup, in
   zero::Engine& engine = rank.engine();
   // From the first pass the engine learns what to fetch ahead.
   run_passes(rank, workload, setup, 1);
+  if (rank.footprint().peak.device > device_limit) return rank.footprint();
   std::vector<Phase> phases = run_passes(rank, workload, setup, kMostPasses);
   if (rank.footprint().peak.device > device_limit) return rank.footprint();
   engine.update({});

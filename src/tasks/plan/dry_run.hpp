@@ -23,6 +23,24 @@ struct Workload {
   bool looks_first = false;
 };
 
+/// Bytes on one rank, by zero::Tier.
+struct TierBytes {
+  int64_t device = 0;
+  int64_t host = 0;
+  int64_t disk = 0;
+
+  TierBytes operator+(const TierBytes& more) const {
+    return {device + more.device, host + more.host, disk + more.disk};
+  }
+};
+
+/// What a rank's batches take that a dry run does not see.
+struct BatchCost {
+  TierBytes for_a_step;
+  int64_t host_bytes_per_pass_sample = 0;
+  int64_t tokens_per_sample = 1;
+};
+
 /// The choices that decide how much memory a run takes. The layout is that of rank 0, which has most samples.
 struct RunSetup {
   zero::Layout layout;
@@ -30,17 +48,14 @@ struct RunSetup {
   bool recompute = false;
   int64_t batch_size = 1;
   int64_t micro_batch_size = 1;
+  BatchCost batches;
 
   int64_t own_samples() const { return comm::share_of(batch_size, 0, layout.ranks).count; }
   int64_t pass_samples() const { return std::min(micro_batch_size, own_samples()); }
   int64_t passes() const { return ceil_div(own_samples(), micro_batch_size); }
-};
-
-/// Bytes on one rank, by zero::Tier.
-struct TierBytes {
-  int64_t device = 0;
-  int64_t host = 0;
-  int64_t disk = 0;
+  TierBytes batch_bytes() const {
+    return batches.for_a_step + TierBytes{.host = batches.host_bytes_per_pass_sample * pass_samples()};
+  }
 };
 
 /// A pass or an update on one rank, and how often a step has it.
@@ -63,6 +78,8 @@ struct Footprint {
   zero::Traffic traffic;
 };
 
+/// The weights, gradients and optimizer state, without a dry run. The engine holds no less.
+TierBytes least_state_bytes(const nn::ParameterSet& parameters, const zero::Layout& layout);
 /// The engine before its first step, which takes no time.
 Footprint idle_footprint(const Workload& workload, const RunSetup& setup);
 /// A step that passes `device_limit` is cut short: its peak is then a lower bound, and its traffic unknown.

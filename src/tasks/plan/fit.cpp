@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "base/limits.hpp"
 #include "config/text.hpp"
 #include "tasks/format.hpp"
 
@@ -25,6 +26,20 @@ constexpr std::array kOffloads{std::pair{Tier::device, Tier::device}, std::pair{
 
 /// The smallest micro-batch that needs no more passes than one of `size`.
 int64_t evened(int64_t samples, int64_t size) { return ceil_div(samples, ceil_div(samples, size)); }
+
+TierBytes by_memory(const TierBytes& bytes, bool on_gpu) {
+  return on_gpu ? bytes : TierBytes{bytes.device + bytes.host, 0, bytes.disk};
+}
+
+int64_t offloaded_bytes(const Workload& workload, const RunSetup& setup) {
+  const TierBytes state = least_state_bytes(*workload.parameters, setup.layout);
+  return state.host + state.disk;
+}
+
+TierBytes least_bytes(const Workload& workload, const RunSetup& setup) {
+  return least_state_bytes(*workload.parameters, setup.layout) + setup.batch_bytes() +
+         TierBytes{workload.batch_bytes};
+}
 
 /// Stage 2 reduces after every micro-batch too, so stage 3 sends less where it has room for much larger ones.
 Fit or_stage_3(Fit fit, const Workload& workload, const TierBytes& limits) {
@@ -50,33 +65,58 @@ std::optional<Fit> least_sharded_fit(const Workload& workload, RunSetup setup, c
 
 int64_t less_reserve(int64_t free_bytes) { return free_bytes - std::min(free_bytes / 8, kLargestReserve); }
 
-std::optional<std::string> shortfall(const Footprint& footprint, const TierBytes& limits, bool on_gpu) {
+std::optional<std::string> shortfall(TierBytes needed, const TierBytes& limits, bool on_gpu) {
+  needed = by_memory(needed, on_gpu);
   for (const auto& [tier, name] : {std::pair{&TierBytes::device, on_gpu ? "GPU memory" : "memory"},
                                    {&TierBytes::host, "host memory"},
                                    {&TierBytes::disk, "disk space"}}) {
-    if (footprint.peak.*tier <= limits.*tier) continue;
-    return format_bytes(footprint.peak.*tier) + " of " + name + ", and " + format_bytes(limits.*tier) +
-           " are free";
+    if (needed.*tier <= limits.*tier) continue;
+    return format_bytes(needed.*tier) + " of " + name + ", and " + format_bytes(limits.*tier) + " are free";
   }
   return std::nullopt;
 }
 
+void check_stated_limits(const Workload& workload, const RunSetup& setup) {
+  limits::kPassTokens.check("train.micro_batch_size = " + std::to_string(setup.micro_batch_size),
+                            setup.pass_samples() * setup.batches.tokens_per_sample);
+  limits::kOffloadedBytes.check("what zero.offload_optimizer and zero.offload_param take off a rank's device",
+                                offloaded_bytes(workload, setup));
+}
+
+TierBytes training_bytes(const Workload& workload, const RunSetup& setup, const TierBytes& limits) {
+  if (const TierBytes least = least_bytes(workload, setup); shortfall(least, limits, setup.on_gpu))
+    return least;
+  check_stated_limits(workload, setup);
+  return training_footprint(workload, setup, limits.device).peak + setup.batch_bytes();
+}
+
 std::optional<Fit> fit_micro_batch(const Workload& workload, RunSetup setup, const TierBytes& limits) {
-  const Footprint idle = idle_footprint(workload, setup);
-  if (shortfall(idle, limits, setup.on_gpu)) return std::nullopt;
+  const bool on_gpu = setup.on_gpu;
+  setup.micro_batch_size = 1;
+  if (shortfall(least_bytes(workload, setup), limits, on_gpu) ||
+      !limits::kOffloadedBytes.allows(offloaded_bytes(workload, setup)))
+    return std::nullopt;
+  const TierBytes idle = by_memory(idle_footprint(workload, setup).peak + setup.batch_bytes(), on_gpu);
+  if (shortfall(idle, limits, on_gpu)) return std::nullopt;
 
   // A straight line gives a first guess, and whole steps check it.
   const int64_t first = activation_bytes(workload, setup, 1);
-  const int64_t each = std::max<int64_t>(activation_bytes(workload, setup, 2) - first, 1);
-  const auto room = static_cast<double>(limits.device - idle.peak.device - first);
-  int64_t size = 1 + static_cast<int64_t>(kShareForActivations * room) / each;
+  const int64_t loaded = setup.batches.host_bytes_per_pass_sample;
+  const int64_t each =
+      std::max<int64_t>(activation_bytes(workload, setup, 2) - first, 1) + (on_gpu ? 0 : loaded);
+  const auto room = static_cast<double>(limits.device - idle.device - first);
+  int64_t size = std::min(1 + static_cast<int64_t>(kShareForActivations * room) / each,
+                          limits::kPassTokens.most / setup.batches.tokens_per_sample);
+  if (on_gpu && loaded > 0) size = std::min(size, 1 + (limits.host - idle.host) / loaded);
   while (true) {
     setup.micro_batch_size = evened(setup.own_samples(), std::clamp<int64_t>(size, 1, setup.own_samples()));
     const Footprint footprint = training_footprint(workload, setup, limits.device);
-    if (!shortfall(footprint, limits, setup.on_gpu)) return Fit{setup, footprint};
-    const int64_t excess = footprint.peak.device - limits.device;
-    if (setup.micro_batch_size == 1 || excess <= 0) return std::nullopt;
-    size = std::max(setup.micro_batch_size - ceil_div(excess, each), setup.micro_batch_size / 2);
+    const TierBytes needed = by_memory(footprint.peak + setup.batch_bytes(), on_gpu);
+    if (!shortfall(needed, limits, on_gpu)) return Fit{setup, footprint};
+    if (setup.micro_batch_size == 1 || needed.disk > limits.disk) return std::nullopt;
+    const int64_t excess = needed.device - limits.device;
+    size = std::max(excess > 0 ? setup.micro_batch_size - ceil_div(excess, each) : 0,
+                    setup.micro_batch_size / 2);
   }
 }
 

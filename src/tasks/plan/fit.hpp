@@ -12,8 +12,15 @@ namespace dalle::tasks {
 /// What is left of free memory after a reserve for the back ends' scratch space.
 int64_t less_reserve(int64_t free_bytes);
 
-/// "3.20 GiB of GPU memory, and 1.50 GiB are free", or nothing if the footprint is within the limits.
-std::optional<std::string> shortfall(const Footprint& footprint, const TierBytes& limits, bool on_gpu);
+/// "3.20 GiB of GPU memory, and 1.50 GiB are free", or nothing if the bytes are within the limits. A
+/// CPU's host memory is its device's.
+std::optional<std::string> shortfall(TierBytes needed, const TierBytes& limits, bool on_gpu);
+
+/// Throws InputError for a setup that is past a stated limit, and whose dry run might take hours.
+void check_stated_limits(const Workload& workload, const RunSetup& setup);
+
+/// A step's peak with its batches. Where that passes the limits it is a lower bound, and is found at once.
+TierBytes training_bytes(const Workload& workload, const RunSetup& setup, const TierBytes& limits);
 
 struct Fit {
   RunSetup setup;

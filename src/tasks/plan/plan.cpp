@@ -58,6 +58,7 @@ class Planner {
             .parameters = model_.workload.parameters->count(),
             .setup = run_setup(settings, options.ranks, on_gpu),
             .ranks_per_node = std::min(options.ranks, options.ranks_per_node.value_or(kUsualRanksPerNode))} {
+    report_.setup.batches.for_a_step.host += model_.loader_bytes;
     const int64_t free = on_gpu ? free_on_gpu(options.gpu_memory) : free_on_this_machine();
     limits_ = {less_reserve(std::max<int64_t>(free - model_.vae_bytes(), 0)), kNoLimit, kNoLimit};
   }
@@ -68,10 +69,11 @@ class Planner {
     const std::optional<Fit> fit =
         settings_.has("train.micro_batch_size") ? std::nullopt : fit_micro_batch(workload, setup, limits_);
     if (fit) setup = fit->setup;
+    check_stated_limits(workload, setup);
     footprint_ = fit ? fit->footprint : training_footprint(workload, setup);
     report_.traffic = footprint_.traffic;
     if (rates_) report_.estimate = estimate_step(footprint_.phases, setup, report_.ranks_per_node, *rates_);
-    report_.shortfall = shortfall(footprint_, limits_, setup.on_gpu);
+    report_.shortfall = shortfall(footprint_.peak + setup.batch_bytes(), limits_, setup.on_gpu);
     report_.checkpoint_bytes = snapshot_bytes(*workload.parameters, 1) + model_.vae_bytes();
     report_.suggestion = suggestion();
     add_training();
@@ -165,8 +167,7 @@ class Planner {
 
   void add_program() {
     const RunSetup& setup = report_.setup;
-    add("batches", {.host = model_.loader_bytes + model_.bytes_per_own_sample * setup.own_samples() +
-                            model_.bytes_per_pass_sample * setup.pass_samples()});
+    add("batches", setup.batch_bytes());
     add("program", setup.on_gpu ? TierBytes{kBlasWorkspaceBytes, kProgramBytes + kCudaHostBytes}
                                 : TierBytes{.host = kProgramBytes});
   }

@@ -6,9 +6,7 @@
 
 #include "base/error.hpp"
 #include "data/token_dataset.hpp"
-#include "kernels/counting_device.hpp"
 #include "models/dalle_decoder.hpp"
-#include "nn/local_units.hpp"
 #include "tasks/clip/clip_config.hpp"
 #include "tasks/clip/clip_objective.hpp"
 #include "tasks/clip/contrastive_loss.hpp"
@@ -20,9 +18,6 @@
 
 namespace dalle::tasks {
 namespace {
-
-/// The one in use, and those that the loader may be ahead.
-constexpr int64_t kBatchesHeld = 3;
 
 constexpr std::array kDataFacts{"model.num_text_tokens", "model.num_image_tokens", "model.image_rows",
                                 "model.image_columns", "text.max_length"};
@@ -70,7 +65,6 @@ PlannedModel planned_dalle(config::Settings& settings, int ranks) {
   const models::DalleConfig& config = model->config();
   return {.owner = model,
           .workload = {&model->parameters(), std::bind_front(rehearse_dalle, config)},
-          .bytes_per_own_sample = kBatchesHeld * config.layout.input_length() * size_of(DType::int32),
           .loader_bytes =
               tokens ? tokens->held_bytes(ceil_div<int64_t>(settings.integer("train.batch_size"), ranks)) : 0,
           .training_samples = tokens ? std::optional(tokens->training_samples()) : std::nullopt,
@@ -81,15 +75,12 @@ PlannedModel planned_dalle(config::Settings& settings, int ranks) {
 
 PlannedModel planned_vae(const config::Settings& settings) {
   const auto model = std::make_shared<models::DiscreteVae>(vae_config(settings));
-  const int64_t values = model->config().values_per_picture();
   const auto rehearse = [model](nn::Pass& pass, int64_t samples, const LossTotals& totals) {
     const models::VaeConfig& config = model->config();
     model->loss(pass, rehearsal_pixels(pass, samples, config.image_size, config.channels), 1,
                 totals.term(0, 1), totals.term(1, 1));
   };
-  return {.owner = model,
-          .workload = {&model->parameters(), rehearse},
-          .bytes_per_pass_sample = PixelBuffers::kHeldOnHost * values};
+  return {.owner = model, .workload = {&model->parameters(), rehearse}};
 }
 
 PlannedModel planned_clip(const config::Settings& settings, int ranks) {
@@ -101,9 +92,7 @@ PlannedModel planned_clip(const config::Settings& settings, int ranks) {
   return {.owner = model,
           .workload = {&model->parameters(), rehearse,
                        ContrastiveLoss::bytes(settings.integer("train.batch_size"), ranks, config.dim_latent),
-                       true},
-          .bytes_per_pass_sample =
-              PixelBuffers::kHeldOnHost * config.image_size * config.image_size * config.channels};
+                       true}};
 }
 
 void adopt_initial_model(config::Settings& settings) {
@@ -118,14 +107,7 @@ void adopt_initial_model(config::Settings& settings) {
 }  // namespace
 
 int64_t PlannedModel::vae_decoding_bytes(int64_t pictures) const {
-  if (!vae) return 0;
-  CountingDevice device;
-  CountingDevice uncounted;
-  nn::LocalUnits weights(uncounted, DType::fp32, vae->parameters());
-  const PictureCodec codec(device, *vae, weights);
-  codec.decode(
-      std::vector<int32_t>(std::min(pictures, codec.batch_size()) * vae->shape().codes_per_picture()));
-  return device.peak_bytes();
+  return vae ? codec_bytes(*vae, 0, pictures) : 0;
 }
 
 void record_token_format(const io::TokenFormat& format, config::Settings& settings) {

@@ -26,10 +26,7 @@ void rehearse_dalle(const models::DalleConfig& config, nn::Pass& pass, int64_t s
 struct PlannedModel {
   std::shared_ptr<void> owner;  // of the workload's parameters
   Workload workload;
-  /// Host memory for the batches that are loaded ahead: for each sample of a rank, and of a micro-batch.
-  int64_t bytes_per_own_sample = 0;
-  int64_t bytes_per_pass_sample = 0;
-  /// And for the loader's blocks of rows.
+  /// Host memory for the loader's blocks of rows.
   int64_t loader_bytes = 0;
   std::optional<int64_t> training_samples;
   /// Of DALL-E: the VAE that it keeps on the device, if that can be opened, and one preview picture.

@@ -117,8 +117,7 @@ Json json_of(const Estimate& estimate) {
 
 TierBytes PlanReport::total() const {
   TierBytes sum;
-  for (const auto& [name, bytes] : kinds)
-    sum = {sum.device + bytes.device, sum.host + bytes.host, sum.disk + bytes.disk};
+  for (const auto& [name, bytes] : kinds) sum = sum + bytes;
   return sum;
 }
 

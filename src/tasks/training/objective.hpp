@@ -88,6 +88,8 @@ class Course : public Objective {
   virtual void rehearse(nn::Pass& pass, int64_t samples, const LossTotals& totals) const = 0;
   /// What a step holds on each device beside its passes, whatever the micro-batch.
   virtual int64_t batch_bytes(int64_t /*batch_size*/, int /*ranks*/) const { return 0; }
+  /// Loads the first samples, once they are known to fit and before anything is written. Collective.
+  virtual void try_data() {}
   virtual void start_loading(const BatchPlan& plan) = 0;
 
   /// The next three are collective. Figures on the held-out samples, if there are any:

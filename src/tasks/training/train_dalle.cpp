@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 #include "data/prefetcher.hpp"
 #include "data/token_dataset.hpp"
 #include "io/file.hpp"
@@ -53,6 +54,8 @@ class DalleCourse : public Course {
                      .model = history.resumed() != nullptr ? history.resumed() : history.initial(),
                      .tokens = &tokens_.format(),
                      .optional = true});
+    if (settings.has("train.sample_prompts"))
+      limits::kPreviewPrompts.check("train.sample_prompts", settings.texts("train.sample_prompts").size());
     if (settings.integer("train.sample_every") > 0) choose_prompts(settings);
   }
 

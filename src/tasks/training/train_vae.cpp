@@ -31,13 +31,7 @@ class VaeCourse : public Course {
                 loader_options(context, settings,
                                {static_cast<int>(config().image_size), static_cast<int>(config().channels)},
                                data::Captions::kIgnored)),
-        bad_samples_(context, settings, *source_) {
-    // A folder of broken files is found before anything is written.
-    context.world.on_root([&] { shown_ = loader_.training_batch(0, kPreviewPictures).pictures; });
-    if (loader_.validation_samples() > 0 && context.world.is_root()) {
-      shown_ = loader_.validation_batch(0, std::min(kPreviewPictures, loader_.validation_samples())).pictures;
-    }
-  }
+        bad_samples_(context, settings, *source_) {}
 
   nn::ParameterSet& parameters() override { return vae_.parameters(); }
   int64_t training_samples() const override { return loader_.training_samples(); }
@@ -46,6 +40,13 @@ class VaeCourse : public Course {
   void rehearse(nn::Pass& pass, int64_t samples, const LossTotals& totals) const override {
     vae_.loss(pass, rehearsal_pixels(pass, samples, config().image_size, config().channels), 1,
               totals.term(0, 1), totals.term(1, 1));
+  }
+
+  void try_data() override {
+    context_.world.on_root([&] { shown_ = loader_.training_batch(0, kPreviewPictures).pictures; });
+    if (loader_.validation_samples() > 0 && context_.world.is_root()) {
+      shown_ = loader_.validation_batch(0, std::min(kPreviewPictures, loader_.validation_samples())).pictures;
+    }
   }
 
   void start_loading(const BatchPlan& plan) override {

@@ -363,6 +363,7 @@ void train(const Context& context, config::Settings& settings, RunHistory& histo
   if (const StoredModel* initial = history.initial()) course.check_vocabularies(*initial);
   check_run_export(context, settings, &course);
   fit_to_device(context, settings, history, course);
+  course.try_data();
   const fs::path checkpoint = Training(context, settings, course).run(history);
   export_run(context, settings, checkpoint);
 }

@@ -4,8 +4,10 @@
 #include <cmath>
 
 #include "base/error.hpp"
+#include "config/text.hpp"
 #include "tasks/device_fit.hpp"
 #include "tasks/format.hpp"
+#include "tasks/plan/batch_cost.hpp"
 #include "tasks/plan/fit.hpp"
 #include "tasks/plan/limits.hpp"
 
@@ -29,7 +31,7 @@ std::string advice(const Workload& workload, const RunSetup& setup, const TierBy
     return std::string(kMicroBatch) + " = " + std::to_string(fit->setup.micro_batch_size) + " would fit";
   }
   const auto fit = least_intrusive_fit(workload, setup, limits);
-  if (!fit) return "No stage or offload fits here: use more nodes, shorter sequences or a smaller model";
+  if (!fit) return "No stage or offload fits here: use more nodes, smaller samples or a smaller model";
   const bool needs_folder = fit->setup.layout.offload.uses(zero::Tier::disk) && limits.disk == kNoLimit;
   return "These settings would fit: " + flags_for(fit->setup) +
          (needs_folder
@@ -37,17 +39,39 @@ std::string advice(const Workload& workload, const RunSetup& setup, const TierBy
               : "");
 }
 
-[[noreturn]] void refuse(const Workload& workload, const RunSetup& setup, const TierBytes& limits) {
-  const Footprint footprint = training_footprint(workload, setup, limits.device);
-  const bool disk_is_short = footprint.peak.disk > limits.disk;
-  throw InputError(
-      "the model does not fit: " + format_short_count(workload.parameters->count()) +
-      " parameters at zero.stage = " + std::to_string(setup.layout.stage) + " on " +
-      std::to_string(setup.layout.ranks) + " rank(s), with " + std::to_string(setup.pass_samples()) +
-      " sample(s) at a time, need on each rank " +
-      shortfall(footprint, limits, setup.on_gpu).value_or("more") +
-      (disk_is_short ? " (zero.nvme_path, " + setup.layout.offload.folder.string() + ", is too full)" : "") +
-      ". " + advice(workload, setup, limits));
+/// "model.dim = 4096, text.max_length = 256": the sizes that the user chose, or that the data has.
+std::string chosen_sizes(const config::Settings& settings) {
+  std::vector<std::string> sizes;
+  for (const std::string_view key : settings.keys()) {
+    const config::Setting& setting = *config::find_setting(key);
+    const bool of_samples = key == "data.image_size" || key == "text.max_length" || setting.from_data;
+    if (of_samples ||
+        (key.starts_with("model.") && setting.type == config::Type::integer && settings.given(key)))
+      sizes.push_back(std::string(key) + " = " + std::to_string(settings.integer(key)));
+  }
+  return config::join(sizes, ", ");
+}
+
+[[noreturn]] void refuse(const config::Settings& settings, const Workload& workload, const RunSetup& setup,
+                         const TierBytes& limits) {
+  const std::string batch = "train.batch_size = " + std::to_string(setup.batch_size);
+  if (const auto lacking =
+          shortfall(setup.batches.for_a_step + TierBytes{workload.batch_bytes}, limits, setup.on_gpu)) {
+    throw InputError(batch + " does not fit: with " + chosen_sizes(settings) + ", the batches of each of " +
+                     std::to_string(setup.layout.ranks) + " rank(s) need " + *lacking +
+                     ". Use a smaller batch or more nodes");
+  }
+  const TierBytes needed = training_bytes(workload, setup, limits);
+  throw InputError("the model does not fit: " + format_short_count(workload.parameters->count()) +
+                   " parameters (" + chosen_sizes(settings) +
+                   ") at zero.stage = " + std::to_string(setup.layout.stage) + " on " +
+                   std::to_string(setup.layout.ranks) + " rank(s), with " + batch + " and " + kMicroBatch +
+                   " = " + std::to_string(setup.pass_samples()) + ", need on each rank at least " +
+                   shortfall(needed, limits, setup.on_gpu).value_or("more") +
+                   (needed.disk > limits.disk
+                        ? " (zero.nvme_path, " + setup.layout.offload.folder.string() + ", is too full)"
+                        : "") +
+                   ". " + advice(workload, setup, limits));
 }
 
 }  // namespace
@@ -68,18 +92,18 @@ void fit_to_device(const Context& context, config::Settings& settings, const Run
                           course.batch_bytes(setup.batch_size, context.world.size())};
   const auto fits = [&](int64_t size) {
     setup.micro_batch_size = size;
-    return !shortfall(training_footprint(workload, setup, limits.device), limits, setup.on_gpu);
+    return !shortfall(training_bytes(workload, setup, limits), limits, setup.on_gpu);
   };
 
   if (settings.has(kMicroBatch)) {
-    if (!fits(settings.integer(kMicroBatch))) refuse(workload, setup, limits);
+    if (!fits(settings.integer(kMicroBatch))) refuse(settings, workload, setup, limits);
   } else if (const auto recorded = recorded_micro_batch(history, setup); recorded && fits(*recorded)) {
     settings.set(kMicroBatch, *recorded);
   } else if (const auto fit = fit_micro_batch(workload, setup, limits)) {
     settings.set(kMicroBatch, fit->setup.micro_batch_size);
   } else {
     setup.micro_batch_size = 1;
-    refuse(workload, setup, limits);
+    refuse(settings, workload, setup, limits);
   }
 }
 
@@ -87,8 +111,8 @@ void check_fit(const Context& context, config::Settings settings, const Workload
   settings.set("train.precision", name_of(choose_precision(context, settings, "train.precision")));
   const RunSetup setup = run_setup(settings, context.world.size(), context.backend.on_gpu);
   const TierBytes limits = real_limits(context, setup.layout.offload);
-  if (shortfall(training_footprint(workload, setup, limits.device), limits, setup.on_gpu))
-    refuse(workload, setup, limits);
+  if (shortfall(training_bytes(workload, setup, limits), limits, setup.on_gpu))
+    refuse(settings, workload, setup, limits);
 }
 
 zero::EngineOptions engine_options(const config::Settings& settings) {
@@ -104,11 +128,13 @@ RunSetup run_setup(const config::Settings& settings, int ranks, bool on_gpu) {
                      " does not divide the job's " + std::to_string(ranks) +
                      " rank(s); choose a divisor, or leave it out to shard over all");
   }
-  return {{options.stage, options.precision, 0, ranks, options.offload, options.shard_ranks},
-          on_gpu,
-          settings.flag("train.recompute"),
-          settings.integer("train.batch_size"),
-          settings.has(kMicroBatch) ? settings.integer(kMicroBatch) : 1};
+  RunSetup setup{{options.stage, options.precision, 0, ranks, options.offload, options.shard_ranks},
+                 on_gpu,
+                 settings.flag("train.recompute"),
+                 settings.integer("train.batch_size"),
+                 settings.has(kMicroBatch) ? settings.integer(kMicroBatch) : 1};
+  setup.batches = batch_cost(settings, setup.own_samples());
+  return setup;
 }
 
 int64_t last_step(const config::Settings& settings, int64_t training_samples, RunPosition position) {
