@@ -130,7 +130,9 @@ bool Dataset::holds_strings() const {
 
 std::int64_t Dataset::byte_offset() const {
   const Lock lock;
-  return place_.check(static_cast<std::int64_t>(H5Dget_offset(handle_)));
+  const haddr_t offset = H5Dget_offset(handle_);
+  if (offset == HADDR_UNDEF) throw InputError(name() + " was never written, or is not stored in one piece");
+  return static_cast<std::int64_t>(offset);
 }
 
 Dataset::Selection Dataset::select(std::int64_t first_row, std::int64_t count) const {

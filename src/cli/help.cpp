@@ -190,9 +190,8 @@ std::string task_help(Task task) {
 
 std::string settings_page() {
   std::string page(kPageStart);
-  page += table_row(
-      {"Files", "UTF-8 or UTF-16, with or without a byte-order mark, with any line ends, and at most " +
-                    std::to_string(limits::kSettingsFile.most / limits::kMebi) + " MiB."});
+  page += table_row({"Files", "UTF-8, or what a byte-order mark says, with any line ends, and at most " +
+                                  std::to_string(limits::kSettingsFile.most / limits::kMebi) + " MiB."});
   std::optional<std::string_view> section;
   for (const Setting& setting : config::table()) {
     if (section != config::section_of(setting.key)) {

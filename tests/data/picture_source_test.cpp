@@ -120,8 +120,8 @@ TEST_F(Folder, LoadsSamplesOrSaysWhyNot) {
   EXPECT_FALSE(samples[0].bad);
   EXPECT_EQ(samples[0].picture, io::Picture::filled(2, 2, 3, 0));
   EXPECT_EQ(samples[0].captions, Strings{"good"});
-  const Strings reasons = {"",           "cut short",         "no caption",
-                           "no caption", "104.txt: not text", "limit of 1048576"};
+  const Strings reasons = {
+      "", "cut short", "no caption", "no caption", "104.txt: line 1 is not UTF-8", "limit of 1048576"};
   for (int i = 1; i < 6; ++i) {
     ASSERT_TRUE(samples[i].bad) << i;
     EXPECT_EQ(samples[i].bad->index, i);

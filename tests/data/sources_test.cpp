@@ -223,6 +223,21 @@ TEST_F(Sources, AStringOrAQuotedCellIsOneCaption) {
     EXPECT_EQ(read(name), one) << name;
 }
 
+TEST_F(Sources, NumbersThatPythonWritesAsNanSpoilNoRow) {
+  const std::string row =
+      R"({"path": "a.v2.png", "w": NaN, "h": [-Infinity, -1, Infinity], "text": "\\\" NaN \\"})";
+  const Strings kept{R"(a.v2.png=A|\" NaN \)"};
+  EXPECT_EQ(table(row, "t.jsonl"), kept);
+  EXPECT_EQ(table(row, "t.json"), kept);
+  EXPECT_EQ(table('[' + row + R"(, {"path": "a.v2.png", "text": NaN}])", "t.json"), kept);
+  for (const std::string& name : folder_and_shard("pairs", {{"a.v2.png", "A"}, {"a.v2.json", row}}))
+    EXPECT_EQ(read(name), kept) << name;
+  EXPECT_EQ(table("[ // 5\" wide\n"
+                  R"({"path": "a.v2.png", "text": "NaN"}])",
+                  "t.json"),
+            Strings{"a.v2.png=A|NaN"});
+}
+
 TEST_F(Sources, OnlyAKnownOrNamedColumnHoldsCaptions) {
   for (const char* bytes : {"id,path\ntrain_0001,a.v2.png\n", "path,link\na.v2.png,https://example.org/a\n",
                             "Datei;Beschreibung\na.v2.png;Tee\n", "a.v2.png,tea\n"})

@@ -91,6 +91,7 @@ TEST_F(AbsentData, ADatasetThatWasNeverWrittenIsRefused) {
   for (const Setup& setup : {Setup([](hid_t) {}), Setup(chunked), Setup(compressed)}) {
     write("a.h5", 4, {}, setup);
     expect_refused("a.h5", {"a.h5: /ids", "never written"});
+    EXPECT_TRUE(throws([&] { open("a.h5").byte_offset(); }, {"a.h5: /ids", "never written"}));
   }
 }
 

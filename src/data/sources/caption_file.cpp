@@ -6,6 +6,7 @@
 #include "data/caption.hpp"
 #include "data/sources/file_names.hpp"
 #include "data/sources/json_tables.hpp"
+#include "data/sources/python_json.hpp"
 
 namespace dalle::data {
 
@@ -23,9 +24,11 @@ std::vector<std::string> CaptionFile::captions(const SourceOptions& options) con
 bool CaptionFile::was_misread(const SourceOptions& options) const {
   try {
     const std::string text = decode_text(bytes, options.encoding);
-    return is_json_name(name) &&
-           std::ranges::any_of(json_captions(text, options),
-                               [](const std::string& caption) { return on_one_line(caption) != caption; });
+    if (!is_json_name(name)) return false;
+    const std::vector<std::string> found = json_captions(text, options);
+    return std::ranges::any_of(found,
+                               [](const std::string& caption) { return on_one_line(caption) != caption; }) ||
+           (!found.empty() && from_python_json(text) != text);
   } catch (const EncodingError&) {
     return true;
   }

@@ -15,7 +15,8 @@ struct CaptionFile {
   /// Throws InputError with the name.
   std::vector<std::string> captions(const SourceOptions& options) const;
 
-  /// Version 0.1.0 guessed at an encoding other than UTF-8, and made a caption of each line of a JSON string.
+  /// Version 0.1.0 guessed at an encoding other than UTF-8, made a caption of each line of a JSON string, and
+  /// took JSON with a NaN for damaged.
   bool was_misread(const SourceOptions& options) const;
 };
 

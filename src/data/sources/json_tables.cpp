@@ -10,6 +10,7 @@
 #include "base/limits.hpp"
 #include "data/caption.hpp"
 #include "data/sources/file_names.hpp"
+#include "data/sources/python_json.hpp"
 #include "data/sources/records.hpp"
 #include "data/sources/text_stream.hpp"
 
@@ -123,7 +124,7 @@ void read_json_lines(const fs::path& path, const SourceOptions& options, const R
     if (text.ends_with(',')) text.remove_suffix(1);
     const std::string place = "line " + std::to_string(stream.line_number());
     limits::check_json(path.string() + " " + place, text);
-    const Json object = Json::parse(text, nullptr, false);
+    const Json object = Json::parse(from_python_json(text), nullptr, false);
     if (object.is_object()) {
       any_object = true;
       rows.add(object, place);
@@ -213,7 +214,8 @@ void read_document(const fs::path& path, const SourceOptions& options, const Row
     return false;
   };
   TextStream stream(path, options.encoding);
-  std::istream input(&stream);
+  PythonJson json(stream);
+  std::istream input(&json);
   try {
     const Json emptied = Json::parse(input, on_event, true, /*ignore_comments=*/true);
   } catch (const Json::exception& error) {
@@ -240,7 +242,7 @@ bool is_json_lines(const fs::path& path, const SourceOptions& options) {
   if (trimmed(line).starts_with('[')) return false;
   const std::string suffix = lower_suffix_of(path.string());
   if (suffix == ".jsonl" || suffix == ".ndjson") return true;
-  const Json first = Json::parse(line, nullptr, false);
+  const Json first = Json::parse(from_python_json(line), nullptr, false);
   return first.is_object() && !(first.contains("images") && first["images"].is_array());
 }
 
@@ -257,7 +259,7 @@ void read_json_table(const fs::path& path, const SourceOptions& options, const R
 
 Texts json_captions(std::string_view text, const SourceOptions& options) {
   limits::check_json("it", text);
-  const Json object = Json::parse(text, nullptr, false);
+  const Json object = Json::parse(from_python_json(text), nullptr, false);
   if (object.is_discarded()) throw InputError("it is not valid JSON");
   return object.is_object() ? captions_of(object, options) : texts_of(object);
 }

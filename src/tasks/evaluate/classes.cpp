@@ -71,6 +71,9 @@ std::optional<Classes> Classes::from(const config::Settings& settings) {
   if (settings.has("evaluate.classes_file")) {
     const std::vector<std::string> lines =
         data::read_lines(settings.path("evaluate.classes_file"), data_encoding(settings));
+    if (lines.empty())
+      throw InputError("evaluate.classes_file: " + settings.path("evaluate.classes_file").string() +
+                       " has no names");
     names.insert(names.end(), lines.begin(), lines.end());
   }
   return Classes(std::move(names), settings.texts("evaluate.templates"));
