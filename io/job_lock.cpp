@@ -8,12 +8,14 @@
 #include <chrono>
 #include <cstdlib>
 #include <fstream>
+#include <string_view>
 #include <thread>
 #include <utility>
 
 #include "base/error.hpp"
 #include "io/file_lock.hpp"
 #include "io/file_system.hpp"
+#include "io/streams.hpp"
 
 namespace dalle::io {
 namespace {
@@ -22,11 +24,13 @@ namespace {
 constexpr int kAttempts = 20;
 constexpr std::chrono::milliseconds kPause{50};
 
+constexpr std::string_view kHolderStart = "process ";
+
 std::string this_process() {
   std::array<char, 256> host{};
   gethostname(host.data(), host.size() - 1);
   const char* job = std::getenv("SLURM_JOB_ID");
-  return "process " + std::to_string(getpid()) + " on " + host.data() +
+  return std::string(kHolderStart) + std::to_string(getpid()) + " on " + host.data() +
          (job != nullptr ? std::string(", SLURM job ") + job : "") + "\n";
 }
 
@@ -44,9 +48,18 @@ bool is_still_named(int descriptor, const std::filesystem::path& file) {
   return held.st_ino == status_of(file).inode;
 }
 
+bool is_another_file(const std::filesystem::path& file) {
+  try {
+    return is_file(file) && !kHolderStart.starts_with(read_start(file, std::ssize(kHolderStart)));
+  } catch (const InputError&) {
+    return false;  // Its holder has just removed it.
+  }
+}
+
 }  // namespace
 
 JobLock::JobLock(std::filesystem::path file, const std::filesystem::path& output) : file_(std::move(file)) {
+  is_users_file_ = is_another_file(file_);
   for (int attempt = 1; !try_to_take(); ++attempt) {
     if (attempt == kAttempts) {
       throw InputError("another job is writing to " + output.string() + holder_of(file_) +
@@ -54,6 +67,7 @@ JobLock::JobLock(std::filesystem::path file, const std::filesystem::path& output
     }
     std::this_thread::sleep_for(kPause);
   }
+  if (is_users_file_) return;
   // The text only serves the message above, so a full disk need not matter here.
   const std::string holder = this_process();
   [[maybe_unused]] const bool named = ftruncate(descriptor_, 0) == 0 &&
@@ -62,7 +76,7 @@ JobLock::JobLock(std::filesystem::path file, const std::filesystem::path& output
 }
 
 JobLock::~JobLock() {
-  unlink(file_.c_str());
+  if (!is_users_file_) unlink(file_.c_str());
   close(descriptor_);
 }
 

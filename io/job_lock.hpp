@@ -12,7 +12,7 @@ class JobLock {
   /// Creates and locks `file`, whose folder must exist. Throws InputError, naming `output` and the holder, if
   /// another job has it, and Error if the file cannot be made.
   JobLock(std::filesystem::path file, const std::filesystem::path& output);
-  /// Removes the file.
+  /// Removes the file. One that held something else is only locked, and stays as it was.
   ~JobLock();
   JobLock(const JobLock&) = delete;
   JobLock& operator=(const JobLock&) = delete;
@@ -25,6 +25,7 @@ class JobLock {
 
   std::filesystem::path file_;
   int descriptor_ = -1;
+  bool is_users_file_ = false;
   std::string warning_;
 };
 

@@ -68,18 +68,33 @@ void sync_contents(const fs::path& folder) {
   }
 }
 
+std::optional<std::int64_t> readable_step(const fs::path& checkpoint) {
+  try {
+    return CheckpointReader(checkpoint).integer("step");
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+}
+
 /// A copy that follows links makes a folder of `latest`, and may have left out the rest.
 std::optional<SavedCheckpoint> only_in_latest(const fs::path& folder,
                                               const std::vector<SavedCheckpoint>& others) {
   const fs::path latest = folder / kLatest;
   if ((is_link(latest) && !others.empty()) || !has_index(latest)) return std::nullopt;
-  try {
-    const std::int64_t step = CheckpointReader(latest).integer("step");
-    if (std::ranges::count(others, step, &SavedCheckpoint::step) > 0) return std::nullopt;
-    return SavedCheckpoint{step, latest};
-  } catch (const InputError&) {
-    return std::nullopt;
-  }
+  const std::optional<std::int64_t> step = readable_step(latest);
+  if (!step || std::ranges::count(others, *step, &SavedCheckpoint::step) > 0) return std::nullopt;
+  return SavedCheckpoint{*step, latest};
+}
+
+/// `latest`, if it stands for a checkpoint that cannot be read, and that may be newer than all of `saved`.
+std::optional<fs::path> broken_latest(const fs::path& folder, const std::vector<SavedCheckpoint>& saved) {
+  fs::path latest = folder / kLatest;
+  const std::string target = link_target(latest).filename();
+  const bool is_broken =
+      is_step_name(target) ? !has_index(latest) && (saved.empty() || step_in(target) > saved.front().step)
+                           : (has_index(latest) || is_file(shard_path(latest, 0))) && !readable_step(latest);
+  if (is_broken) return latest;
+  return std::nullopt;
 }
 
 /// A checkpoint whose replacement never arrived still counts.
@@ -112,10 +127,10 @@ void unlink_latest(const fs::path& folder) {
   if (is_link(folder / kLatest)) remove_path(folder / kLatest);
 }
 
-/// Those of a run folder, or of its checkpoints folder.
-std::vector<SavedCheckpoint> saved_below(const fs::path& model) {
+/// For a run folder, or its checkpoints folder itself.
+fs::path checkpoints_folder_of(const fs::path& model) {
   const fs::path inner = RunFolder(model).checkpoints_folder();
-  return newest_first(is_folder(inner) ? inner : model);
+  return is_folder(inner) ? inner : model;
 }
 
 /// Through `latest`, a reader would switch checkpoints when a running job saves.
@@ -150,11 +165,11 @@ std::optional<fs::path> RunFolder::trace_of_lost_checkpoints() const {
   for (const fs::path& path : {root_, checkpoints_folder(), saved.empty() ? root_ : saved.front().folder}) {
     if (leads_nowhere(path)) return path;
   }
-  fs::path latest = checkpoints_folder() / kLatest;
-  if (saved.empty() &&
-      (is_step_name(link_target(latest).filename()) || has_index(latest) || is_file(shard_path(latest, 0))))
-    return latest;
-  return std::nullopt;
+  return saved.empty() ? latest_if_broken() : std::nullopt;
+}
+
+std::optional<fs::path> RunFolder::latest_if_broken() const {
+  return broken_latest(checkpoints_folder(), checkpoints());
 }
 
 std::optional<fs::path> RunFolder::reclaim_latest() const {
@@ -273,7 +288,7 @@ fs::path resolve_checkpoint(const fs::path& model) {
   }
   if (has_index(model)) return pinned(model);
 
-  const std::vector<SavedCheckpoint> saved = saved_below(model);
+  const std::vector<SavedCheckpoint> saved = newest_first(checkpoints_folder_of(model));
   for (const SavedCheckpoint& checkpoint : saved) {
     if (has_index(checkpoint.folder)) return checkpoint.folder;
   }
@@ -283,11 +298,15 @@ fs::path resolve_checkpoint(const fs::path& model) {
                    (saved.empty() ? ", and no saved step below it" : ""));
 }
 
-std::vector<SavedCheckpoint> passed_over_checkpoints(const fs::path& model) {
+std::vector<fs::path> passed_over_checkpoints(const fs::path& model) {
   if (!is_folder(model) || has_index(model)) return {};
-  std::vector<SavedCheckpoint> saved = saved_below(model);
-  saved.erase(std::ranges::find_if(saved, has_index, &SavedCheckpoint::folder), saved.end());
-  return saved;
+  const fs::path folder = checkpoints_folder_of(model);
+  const std::vector<SavedCheckpoint> saved = newest_first(folder);
+  std::vector<fs::path> passed;
+  if (const auto latest = broken_latest(folder, saved)) passed.push_back(*latest);
+  for (auto newer = saved.begin(); newer != saved.end() && !has_index(newer->folder); ++newer)
+    passed.push_back(newer->folder);
+  return passed;
 }
 
 }  // namespace dalle::io

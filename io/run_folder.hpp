@@ -56,6 +56,9 @@ class RunFolder {
   /// are none, a `latest` that cannot be read.
   std::optional<std::filesystem::path> trace_of_lost_checkpoints() const;
 
+  /// `latest`, if it is a damaged copy, or a link to a newer step that is gone.
+  std::optional<std::filesystem::path> latest_if_broken() const;
+
   /// Frees the name `latest` for the link. A checkpoint that lies only there gets its step's name. Anything
   /// else but the link is set aside, and its new name returned.
   std::optional<std::filesystem::path> reclaim_latest() const;
@@ -91,7 +94,7 @@ class RunFolder {
 /// checkpoint.h5), by one checkpoint, or by its checkpoint.h5. Anything else is an InputError.
 std::filesystem::path resolve_checkpoint(const std::filesystem::path& model);
 
-/// The newer checkpoints that resolve_checkpoint passes over, since they have no checkpoint.h5.
-std::vector<SavedCheckpoint> passed_over_checkpoints(const std::filesystem::path& model);
+/// The newer checkpoints that resolve_checkpoint passes over, since they are broken or gone.
+std::vector<std::filesystem::path> passed_over_checkpoints(const std::filesystem::path& model);
 
 }  // namespace dalle::io

@@ -4,8 +4,10 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
+#include "config/recorded_paths.hpp"
 #include "io/file.hpp"
 #include "io/file_system.hpp"
+#include "io/run_folder.hpp"
 #include "io/streams.hpp"
 #include "tasks/blame.hpp"
 #include "tasks/evaluate/evaluation.hpp"
@@ -21,9 +23,22 @@ namespace fs = std::filesystem;
 
 constexpr const char* kFileName = "evaluation.json";
 
+/// A run may have moved since it recorded where its data is.
+StoredModel with_present_paths(const Context& context, StoredModel model) {
+  const fs::path checkpoints = model.checkpoint.folder().parent_path();
+  const io::RunFolder run(checkpoints.has_parent_path() ? checkpoints.parent_path() : ".");
+  if (model.checkpoint.view() != nullptr || run.checkpoints_folder().filename() != checkpoints.filename())
+    return model;
+  std::string text;
+  context.world.on_root([&] { text = config::relocated(model.settings, run.root()).to_toml(); });
+  model.settings = config::Settings::from_toml(context.world.broadcast(text));
+  return model;
+}
+
 StoredModel open_measured(const Context& context, const config::Settings& settings) {
   try {
-    return open_model(context, settings.path("evaluate.model"), vae_config_path(settings));
+    return with_present_paths(
+        context, open_model(context, settings.path("evaluate.model"), vae_config_path(settings)));
   } catch (const InputError& error) {
     throw InputError(std::string("evaluate.model: ") + error.what());
   }

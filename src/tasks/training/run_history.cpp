@@ -77,6 +77,8 @@ RunHistory::RunHistory(const Context& context, config::Settings& settings)
     }
     lock_existing_folder();
     refuse_lost_checkpoints();
+    if (const auto latest = folder_.latest_if_broken())
+      context.console.warning(latest->string() + " is broken or gone, so an older checkpoint may be used");
     for (const io::SavedCheckpoint& saved : folder_.checkpoints()) {
       list.put(saved.step);
       list.put(saved.folder.string());

@@ -43,11 +43,12 @@ void follow_record(config::Sources& sources) {
   }
 }
 
-std::optional<StoredModel> newest_readable(const io::RunFolder& folder) {
+std::optional<StoredModel> newest_readable(const io::RunFolder& folder, Console& console) {
   for (const io::SavedCheckpoint& saved : folder.checkpoints()) {
     try {
       return read_model(saved.folder);
-    } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): RunHistory reports the damage.
+    } catch (const InputError& error) {
+      console.warning(saved.folder.string() + " is passed over: " + error.what());
     }
   }
   return std::nullopt;
@@ -60,7 +61,9 @@ void add_run_sources(config::Sources& sources) {
   if (sources.file) follow_record(sources);
   const config::Settings given = config::Settings::unchecked(sources);
   if (!given.has("output") || !config::known_setting("train.steps").applies_to(given.task())) return;
-  const std::optional<StoredModel> newest = newest_readable(io::RunFolder(given.path("output")));
+  // Training reports a damaged checkpoint itself.
+  Console console(!sources.will_run);
+  const std::optional<StoredModel> newest = newest_readable(io::RunFolder(given.path("output")), console);
   if (newest && newest->settings.task() == given.task())
     sources.checkpoint = {newest->name(),
                           config::relocated(newest->settings, given.path("output")).to_toml()};
