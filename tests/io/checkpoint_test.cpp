@@ -298,6 +298,21 @@ TEST(RunFolder, PublishesReplacesAndPrunes) {
   EXPECT_EQ(std::distance(fs::directory_iterator(run.checkpoints_folder()), {}), 4);
 }
 
+TEST(RunFolder, PrunesNeitherMilestonesNorTheLastVaeNorAUsersFile) {
+  const ScratchFolder scratch;
+  const RunFolder run(scratch.path());
+  for (std::int64_t step = 1; step <= 8; ++step) save(run, step);
+  scratch.write("checkpoints/step_00000001/figures/evaluation.json", "");
+  scratch.write("checkpoints/step_00000002/.nfs00c0ffee", "");
+  scratch.write("checkpoints/step_00000005/vae/checkpoint.h5", "");
+  const Retention retention{.newest = 1, .earlier = {{3, 5}}};
+  run.prune(retention, 8);
+  EXPECT_EQ(steps_of(run), (std::vector<std::int64_t>{8, 5, 3, 1}));
+  scratch.write("checkpoints/step_00000008/vae/checkpoint.h5", "");
+  run.prune(retention, 8);
+  EXPECT_EQ(steps_of(run), (std::vector<std::int64_t>{8, 3, 1}));
+}
+
 TEST(RunFolder, SurvivesASaveKilledAtAnyPoint) {
   const ScratchFolder scratch;
   const RunFolder run(scratch.path());

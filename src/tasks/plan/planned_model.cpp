@@ -130,7 +130,7 @@ void rehearse_dalle(const models::DalleConfig& config, nn::Pass& pass, int64_t s
 }
 
 PlannedModel planned_model(config::Settings& settings, int ranks) {
-  if (settings.has("train.init_from")) adopt_initial_model(settings);
+  if (settings.given("train.init_from")) adopt_initial_model(settings);
   if (settings.task() == config::Task::train_vae) return planned_vae(settings);
   if (settings.task() == config::Task::train_clip) return planned_clip(settings, ranks);
   return planned_dalle(settings, ranks);
