@@ -1,6 +1,9 @@
+#include <cerrno>
 #include <cmath>
+#include <functional>
 
 #include "base/error.hpp"
+#include "io/file_system.hpp"
 #include "io/hdf5_library.hpp"
 
 namespace dalle::io::hdf5 {
@@ -25,6 +28,15 @@ Handle access_properties(const Place& place) {
       place.writing ? kMetadataBytesWriting : kMetadataBytesReading;
   place.check(H5Pset_mdc_config(access, &cache));
   return access;
+}
+
+/// When a read fails on the way to a name, HDF5 may answer that there is no such name. Only errno tells.
+bool finds(const Place& place, const std::function<htri_t()>& look_up) {
+  const auto attempt = [&] {
+    const htri_t found = look_up();
+    return found == 0 && may_pass(errno) ? -1 : found;
+  };
+  return place.check(retried(attempt)) > 0;
 }
 
 }  // namespace
@@ -64,13 +76,13 @@ bool File::has(const std::string& name) const {
   const Lock lock;
   const std::size_t slash = name.rfind('/');
   if (slash != std::string::npos && !has(name.substr(0, slash))) return false;
-  return place_.check(retried([&] { return H5Lexists(handle_, name.c_str(), H5P_DEFAULT); })) > 0;
+  return finds(place_, [&] { return H5Lexists(handle_, name.c_str(), H5P_DEFAULT); });
 }
 
 std::optional<Attribute> File::attribute(const std::string& name) const {
   const Lock lock;
   const Place place = place_.within("attribute " + name);
-  if (place.check(retried([&] { return H5Aexists(handle_, name.c_str()); })) == 0) return std::nullopt;
+  if (!finds(place, [&] { return H5Aexists(handle_, name.c_str()); })) return std::nullopt;
   const Handle opened = place.own(retried([&] { return H5Aopen(handle_, name.c_str(), H5P_DEFAULT); }));
   const Handle type = place.own(H5Aget_type(opened));
   const H5T_class_t kind = H5Tget_class(type);

@@ -193,8 +193,11 @@ class ReadFaults : public Program {
       }
       expect_unbroken_result();
       std::set<std::string> found = names_of_results();
-      // A job that fails between publishing and pruning leaves one checkpoint more.
-      if (outcome.code != 0) found.erase("step_00000001");
+      // Like a kill, a failure just after the last save can leave it unpruned and without its link.
+      if (outcome.code != 0 && results.contains("latest")) {
+        found.erase("step_00000001");
+        found.insert("latest");
+      }
       EXPECT_EQ(found, results);
     }
     std::cout << calls.size() << " calls; " << testing::PrintToString(tally) << std::endl;
