@@ -30,7 +30,6 @@ std::unique_ptr<data::TextTokenizer> find_tokenizer(const Context& context, cons
 /// Asks for it if `model` is foreign and records none, and `tokenizer` is null or a BPE that we learnt. Only
 /// an export of ours that lost its record knows such a BPE, so it must be named by the user and have the
 /// model's size.
-void check_foreign_vocabulary(const StoredModel& model, const data::TextTokenizer* tokenizer,
-                              bool is_named = true);
+void check_foreign_vocabulary(const StoredModel& model, const data::TextTokenizer* tokenizer, bool is_named);
 
 }  // namespace dalle::tasks

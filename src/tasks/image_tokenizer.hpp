@@ -54,6 +54,8 @@ class ImageTokenizer {
   models::CoderShape shape() const { return vae_->shape(); }
   bool is_gumbel() const { return is_gumbel_; }
   const std::string& fingerprint() const { return fingerprint_; }
+  /// As a checkpoint of it records them.
+  const io::Attributes& attributes() const { return attributes_; }
   const PictureCodec& codec() const { return codec_; }
 
   /// Throws InputError unless there is room to feed and encode so many pictures at once, and to decode so

@@ -14,6 +14,7 @@
 #include "io/token_file.hpp"
 #include "tasks/blame.hpp"
 #include "tasks/image_tokenizer.hpp"
+#include "tasks/keep_aside.hpp"
 
 namespace dalle::tasks {
 namespace {
@@ -95,6 +96,7 @@ void draw(Console& console, const io::TokenFile& file, comm::Range rows, const P
   }
   blaming("--sheet", [&] {
     if (path.has_parent_path()) io::create_folder(path.parent_path());
+    if (io::is_file(path)) keep_aside(path, console);
     io::write_png(path, io::contact_sheet(sheet));
   });
   console.info("wrote " + path.string());

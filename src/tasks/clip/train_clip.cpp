@@ -76,6 +76,7 @@ class ClipCourse : public Course {
   nn::ParameterSet& parameters() override { return model_.parameters(); }
   int64_t training_samples() const override { return feed_.training_samples(); }
   std::string data_fingerprint() const override { return source_->fingerprint(); }
+  const data::TextTokenizer* tokenizer() const override { return tokenizer_.get(); }
 
   void rehearse(nn::Pass& pass, int64_t samples, const LossTotals&) const override {
     rehearse_clip(model_, pass, samples);

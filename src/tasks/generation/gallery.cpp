@@ -4,7 +4,10 @@
 #include <cerrno>
 #include <charconv>
 #include <cstdio>
+#include <map>
 #include <nlohmann/json.hpp>
+#include <optional>
+#include <string_view>
 #include <utility>
 
 #include "base/error.hpp"
@@ -13,14 +16,18 @@
 #include "io/picture_file.hpp"
 #include "io/streams.hpp"
 #include "tasks/blame.hpp"
+#include "tasks/keep_aside.hpp"
 
 namespace dalle::tasks {
 namespace {
 
 namespace fs = std::filesystem;
+using Json = nlohmann::ordered_json;
 
+constexpr const char* kListName = "images.jsonl";
 constexpr std::size_t kLongestSlug = 40;
 constexpr std::size_t kNumberWidth = 5;
+constexpr std::uint64_t kIndexLimit = std::uint64_t{1} << 53;
 constexpr int64_t kSheetPrompts = 64;
 constexpr int64_t kSheetPictures = 120;
 constexpr int64_t kLeastSheetPicturesPerPrompt = 8;
@@ -37,7 +44,64 @@ std::string file_name(int64_t number, const std::string& prompt) {
   return io::zero_padded(number, kNumberWidth) + slug + ".png";
 }
 
+std::string text_of(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+struct Listed {
+  std::string prompt;  ///< In JSON.
+  int64_t seed = 0;
+  int64_t last_index = 0;
+};
+
+/// Nothing for a line that `generate` did not write, or that a full disk cut short.
+std::optional<Listed> read_line(const std::string& line) {
+  // The codes come last, and are nearly all of the text.
+  const std::size_t codes = line.find(R"(,"image_tokens":[)");
+  const Json json =
+      Json::parse(codes == std::string::npos ? line : line.substr(0, codes) + '}', nullptr, false);
+  const auto is_count = [&](const char* key) { return json.contains(key) && json[key].is_number_unsigned(); };
+  if (codes == std::string::npos && !json.contains("image_tokens")) return std::nullopt;
+  if (!is_count("seed") || !is_count("index") || !json.contains("prompt") || !json["prompt"].is_string())
+    return std::nullopt;
+  const auto last = json[is_count("last_ranked_index") ? "last_ranked_index" : "index"].get<std::uint64_t>();
+  if (last >= kIndexLimit) return std::nullopt;
+  return Listed{text_of(json["prompt"]), json["seed"], static_cast<int64_t>(last)};
+}
+
+bool is_cut_short(std::string_view line) {
+  constexpr std::string_view kStart = R"({"file":")";
+  return (line.starts_with(kStart) || kStart.starts_with(line)) && !Json::accept(line);
+}
+
+bool ends_within_a_line(const fs::path& list) {
+  const int64_t size = io::status_of(list).size;
+  return size > 0 && io::read_up_to(io::File(list, io::File::Mode::kRead), size - 1, 1) != "\n";
+}
+
 }  // namespace
+
+std::vector<int64_t> Gallery::first_indices(const Options& options, std::span<const Prompt> prompts) {
+  std::map<std::string, int64_t> next;
+  for (const Prompt& prompt : prompts) next[text_of(prompt.text)] = 0;
+  if (const fs::path list = options.folder / kListName; io::path_exists(list)) {
+    int64_t number = 0;
+    io::for_each_line(list, [&](const std::string& line) {
+      ++number;
+      const std::optional<Listed> listed = read_line(line);
+      if (!listed && !is_cut_short(line)) {
+        throw InputError("output: generate would add to " + list.string() + ", but did not write its line " +
+                         std::to_string(number) + "; choose another folder");
+      }
+      if (listed && listed->seed == options.seed && next.contains(listed->prompt))
+        next[listed->prompt] = std::max(next[listed->prompt], listed->last_index + 1);
+    });
+  }
+  std::vector<int64_t> indices;
+  for (const Prompt& prompt : prompts) {
+    int64_t& index = next[text_of(prompt.text)];
+    indices.push_back(std::exchange(index, index + options.drawn_per_prompt));
+  }
+  return indices;
+}
 
 Gallery::Gallery(Options options, std::span<const Prompt> prompts)
     : options_(std::move(options)), prompts_(prompts) {}
@@ -50,7 +114,9 @@ void Gallery::open() {
     std::from_chars(name.data(), name.data() + name.size(), number);
     if (name.ends_with(".png")) next_number_ = std::max(next_number_, int64_t{number} + 1);
   }
-  blaming("output", [&] { list_ = io::open_to_write(options_.folder / "images.jsonl", std::ios::app); });
+  const fs::path list = options_.folder / kListName;
+  blaming("output", [&] { list_ = io::open_to_write(list, std::ios::app); });
+  if (ends_within_a_line(list)) list_ << '\n';
 }
 
 void Gallery::add(DrawnPicture drawn) {
@@ -83,13 +149,20 @@ void Gallery::write(Entry entry, int64_t place) {
   const Prompt& prompt = prompts_[entry.prompt];
   const std::string file = claim_name(prompt.caption());
   io::write_png(options_.folder / file, entry.drawn.picture);
-  nlohmann::ordered_json line{
-      {"file", file}, {"prompt", prompt.text}, {"seed", options_.seed}, {"index", entry.index}};
+  Json line{{"file", file},
+            {"prompt", prompt.text},
+            {"seed", options_.seed},
+            {"index", prompt.first_index + entry.index}};
+  for (const auto& field : options_.origin)
+    std::visit([&](const auto& value) { line[field.first] = value; }, field.second);
   if (prompt.completed) line["completed_prompt"] = *prompt.completed;
-  if (entry.drawn.score) line["clip_score"] = *entry.drawn.score;
+  if (entry.drawn.score) {
+    line["clip_score"] = *entry.drawn.score;
+    line["last_ranked_index"] = prompt.first_index + options_.drawn_per_prompt - 1;
+  }
   line["image_tokens"] = entry.drawn.codes;
-  list_ << line.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace) + '\n' << std::flush;
-  if (!list_) throw Error(with_errno("cannot write " + (options_.folder / "images.jsonl").string()));
+  list_ << text_of(line) + '\n' << std::flush;
+  if (!list_) throw Error(with_errno("cannot write " + (options_.folder / kListName).string()));
 
   if (entry.prompt >= kSheetPrompts ||
       place >= std::max(kSheetPictures / std::ssize(prompts_), kLeastSheetPicturesPerPrompt))
@@ -98,9 +171,9 @@ void Gallery::write(Entry entry, int64_t place) {
   sheet_.back().pictures.push_back(std::move(entry.drawn.picture));
 }
 
-fs::path Gallery::finish() {
+fs::path Gallery::finish(Console& console) {
   fs::path sheet = options_.folder / "sheet.png";
-  if (io::path_exists(sheet)) io::rename_durably(sheet, io::unused_name(sheet));
+  if (io::path_exists(sheet)) keep_aside(sheet, console);
   io::write_png(sheet, io::contact_sheet(sheet_));
   return sheet;
 }

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <fstream>
 
+#include "io/attributes.hpp"
 #include "io/contact_sheet.hpp"
 #include "tasks/generation/prompts.hpp"
 
@@ -18,7 +19,13 @@ class Gallery {
     int64_t drawn_per_prompt = 1;
     /// Of pictures that have scores, so many of each prompt's best are written, the best first.
     int64_t kept_per_prompt = 1;
+    /// What each line of the list says of the model and the sampling.
+    io::Attributes origin;
   };
+
+  /// For each prompt, the index after those that the folder's list and the prompts before it have used with
+  /// this seed. Throws InputError if that list is not one that `generate` wrote.
+  static std::vector<int64_t> first_indices(const Options& options, std::span<const Prompt> prompts);
 
   /// Touches nothing on disk until the first picture is written. The prompts must outlive it.
   Gallery(Options options, std::span<const Prompt> prompts);
@@ -26,7 +33,7 @@ class Gallery {
   /// Takes every picture of the first prompt, then of the second, and so on.
   void add(DrawnPicture drawn);
   /// Writes the sheet and returns its path.
-  std::filesystem::path finish();
+  std::filesystem::path finish(Console& console);
 
  private:
   struct Entry {

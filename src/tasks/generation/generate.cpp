@@ -93,8 +93,24 @@ models::SamplingOptions sampling_options(const Context& context, const config::S
   return options;
 }
 
+/// With its prompt, seed and index, enough to draw a picture again.
+io::Attributes origin_of(const config::Settings& settings, const StoredModel& model) {
+  io::Attributes origin{{"model", model.name()}, {"step", model.checkpoint.integer(stored::kStep)}};
+  for (const std::string name : {"temperature", "top_p", "filter_thres", "cond_scale"}) {
+    if (settings.has("generate." + name)) origin[name] = settings.real("generate." + name);
+  }
+  for (const std::string name : {"top_k", "num_init_img_tokens"}) {
+    if (settings.has("generate." + name)) origin[name] = settings.integer("generate." + name);
+  }
+  for (const std::string name : {"precision", "image", "clip"}) {
+    if (settings.has("generate." + name)) origin[name] = settings.text("generate." + name);
+  }
+  std::erase_if(origin, [&](const auto& field) { return settings.is_ruled_out("generate." + field.first); });
+  return origin;
+}
+
 Gallery::Options gallery_options(const Context& context, const config::Settings& settings,
-                                 const PictureCodec& codec) {
+                                 const StoredModel& model, const PictureCodec& codec) {
   const int64_t drawn = settings.integer("generate.num_images");
   const int64_t kept = settings.has("generate.keep") ? settings.integer("generate.keep") : drawn;
   if (settings.has("generate.clip")) {
@@ -102,7 +118,16 @@ Gallery::Options gallery_options(const Context& context, const config::Settings&
     limits::kRankedBytes.check(subject, kept * codec.shape().elements());
     require_room(context, subject, 0, kept * codec.shape().elements());
   }
-  return {settings.path("output"), settings.integer("seed"), drawn, kept};
+  return {settings.path("output"), settings.integer("seed"), drawn, kept, origin_of(settings, model)};
+}
+
+/// Collective.
+void go_on_from_earlier_pictures(const comm::World& world, const Gallery::Options& options,
+                                 std::vector<Prompt>& prompts) {
+  std::string bytes;
+  world.on_root([&] { bytes = comm::to_bytes(Gallery::first_indices(options, prompts)); });
+  const auto indices = comm::concatenate<int64_t>(std::vector{world.broadcast(bytes)});
+  for (std::size_t at = 0; at < prompts.size(); ++at) prompts[at].first_index = indices[at];
 }
 
 /// Empty without generate.clip. Collective.
@@ -149,8 +174,8 @@ void draw_all(const Painter& painter, std::span<const Prompt> prompts, const Gal
     for (int64_t next = done; next < std::min(done + round, total); ++next) {
       const Prompt& prompt = prompts[next / each];
       const rng::Key prompt_key = rng::derive(rng::derive(options.seed, "sampling"), prompt.text);
-      requests.push_back(
-          prompt.request(painter.model.config().layout.text_length, rng::derive(prompt_key, next % each)));
+      requests.push_back(prompt.request(painter.model.config().layout.text_length,
+                                        rng::derive(prompt_key, prompt.first_index + next % each)));
     }
     std::vector<DrawnPicture> drawn = painter.draw(requests);
     context.world.on_root([&] {
@@ -162,7 +187,7 @@ void draw_all(const Painter& painter, std::span<const Prompt> prompts, const Gal
   context.console.finish_progress();
   context.world.on_root([&] {
     context.console.info("wrote " + format_count(options.kept_per_prompt * std::ssize(prompts)) +
-                         " picture(s) and " + gallery.finish().string());
+                         " picture(s) and " + gallery.finish(context.console).string());
   });
 }
 
@@ -185,7 +210,7 @@ void generate(const Context& context, const config::Settings& settings) {
       trained.name(), config.num_text_tokens);
   const bool completes = settings.flag("generate.complete_prompts");
   if (completes || std::ranges::any_of(prompts, [](const Prompt& prompt) { return !prompt.text.empty(); }))
-    check_foreign_vocabulary(trained, tokenizer.get());
+    check_foreign_vocabulary(trained, tokenizer.get(), settings.has("text.tokenizer"));
   if (trained.is_foreign() && tokenizer && tokenizer->vocabulary_size() != config.num_text_tokens) {
     context.console.warning("the text tokenizer has " + format_count(tokenizer->vocabulary_size()) +
                             " ids and " + trained.name() + " has " + format_count(config.num_text_tokens) +
@@ -199,7 +224,8 @@ void generate(const Context& context, const config::Settings& settings) {
   const auto vae =
       find_vae(context, settings, {.dalle = &config, .origin = trained.name(), .model = &trained});
   const models::SamplingOptions sampling = sampling_options(context, settings, config, vae->codec());
-  const Gallery::Options gallery = gallery_options(context, settings, vae->codec());
+  const Gallery::Options gallery = gallery_options(context, settings, trained, vae->codec());
+  go_on_from_earlier_pictures(context.world, gallery, prompts);
   const Painter::Scorer score = open_scorer(context, settings, tokenizer.get());
 
   const DType precision = choose_precision(context, settings, "generate.precision");

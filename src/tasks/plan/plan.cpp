@@ -14,6 +14,7 @@
 #include "tasks/plan/report.hpp"
 #include "tasks/training/save_schedule.hpp"
 #include "tasks/training/training_settings.hpp"
+#include "tasks/unused_keys.hpp"
 
 namespace dalle::tasks {
 namespace {
@@ -193,6 +194,7 @@ void plan(config::Settings settings, const PlanOptions& options, std::ostream& o
   const bool on_gpu = options.gpu_memory || device == "cuda" || (device == "auto" && comm::machine_has_gpu());
   if (!settings.has("train.precision"))
     settings.set("train.precision", name_of(on_gpu ? DType::bf16 : DType::fp32));
+  for (const std::string& line : rule_out_unused_keys(settings)) Console(true).notice(line);
   const PlanReport report = Planner(settings, options, on_gpu).report();
   out << (options.json ? as_json(report) : as_table(report));
 }

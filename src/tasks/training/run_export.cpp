@@ -43,6 +43,7 @@ void check_run_export(const Context& context, const config::Settings& settings, 
   if (!settings.has(kExport)) return;
   ModelOutline model{settings};
   if (course != nullptr) model.tokenizer = course->tokenizer();
+  if (course != nullptr && course->vae() != nullptr) model.vae = &course->vae()->attributes();
   context.world.on_root([&] {
     blaming(kExport, [&] {
       check_spares_the_run(settings, settings.path(kExport));
