@@ -4,3 +4,10 @@ target_compile_definitions(test_write_tokenizer PRIVATE FIXTURES="${PROJECT_SOUR
 # For tasks/check_exported_clip.py.
 add_executable(print_embeddings tasks/print_embeddings.cpp)
 target_link_libraries(print_embeddings PRIVATE dalle_tasks)
+
+foreach(name exports unused_keys)
+  dalle_test(program_${name} SOURCES program/${name}_test.cpp
+    LIBRARIES program_support dalle_tasks nlohmann_json::nlohmann_json)
+  set_tests_properties(program_${name} PROPERTIES ENVIRONMENT "${mpi_environment}")
+endforeach()
+target_compile_definitions(test_program_unused_keys PRIVATE FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures")
