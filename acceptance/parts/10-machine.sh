@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2154
 # Checks: the card, the driver and the libraries
-# Seconds: 10
+# Seconds: 15
 
 step "dalle_hpc --version" packed dalle_hpc --version
 while IFS=: read -r name value; do
@@ -19,11 +19,11 @@ while read -r name _ path; do
 done < <(grep --extended-regexp '^\s*lib(cu[db]|nv)' "$log")
 nccl=$(nccl_library)
 figure libnccl.so.2 "$(realpath --quiet "$nccl" || echo "not found; only several GPUs need it")"
-while read -r name version; do
-  figure "Python's $name" "$version"
-done < <("$PYTHON" -c 'import importlib.metadata as packages
-for package in packages.distributions(): print(package.metadata["Name"], package.version)' 2>/dev/null |
-  grep --extended-regexp '^(torch |triton |nvidia.(cublas|cuda.runtime|cudnn|nccl))' | sort)
+while IFS=- read -r name version; do
+  figure "Python's $name" "${version%.dist-info}"
+done < <("$PYTHON" -c 'import glob, sys
+for folder in sys.path: print(*glob.glob(folder + "/*.dist-info"), sep="\n")' 2>/dev/null | sed 's,.*/,,' |
+  grep --extended-regexp '^(torch-|triton-|nvidia_(cublas|cuda_runtime|cudnn|nccl))' | sort --unique || true)
 
 if [[ -e $pack/SIMULATOR ]]; then
   figure card "none: this archive has the simulator"

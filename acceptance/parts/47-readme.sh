@@ -1,11 +1,6 @@
 # shellcheck shell=bash disable=SC2154
-# Checks: the README's four commands under mpirun, each on the last one's result
+# Checks: the README's four commands, each on the last one's result
 # Seconds: 20
-
-readme() {
-  job_words cuda "$@"
-  step "$2" packed "${mpirun[@]}" "${words[@]}"
-}
 
 toy_vae=() toy_text=() toy_dalle=()
 if [[ $sizes == toy ]]; then
@@ -15,10 +10,10 @@ if [[ $sizes == toy ]]; then
 fi
 length=train.steps=$(size 200 2)
 
-readme runs/vae train_vae "data.source=$stamps" "data.image_size=$(size 128 16)" "$length" "${toy_vae[@]}"
-readme stamps.h5 encode "data.source=$stamps" vae.path=runs/vae "${toy_text[@]}"
-readme runs/stamps train_dalle data.tokens=stamps.h5 "$length" "${toy_dalle[@]}"
-readme drawn generate generate.model=runs/stamps 'generate.prompts=a red bird'
+job cuda runs/vae train_vae "data.source=$stamps" "data.image_size=$(size 128 16)" "$length" "${toy_vae[@]}"
+job cuda stamps.h5 encode "data.source=$stamps" vae.path=runs/vae "${toy_text[@]}"
+job cuda runs/stamps train_dalle data.tokens=stamps.h5 "$length" "${toy_dalle[@]}"
+job cuda drawn generate generate.model=runs/stamps 'generate.prompts=a red bird'
 
 for run in vae stamps; do
   figure "runs/$run" "$(jq --slurp 'last.samples_per_second' runs/$run/metrics.jsonl)" samples/s
