@@ -175,8 +175,7 @@ std::vector<std::int64_t> Dataset::read_integers(std::int64_t first_row, std::in
 std::vector<float> Dataset::read_floats() const {
   const Lock lock;
   std::vector<float> values(rows() * row_length());
-  place_.check(retried(
-      [&] { return H5Dread(handle_, H5T_NATIVE_FLOAT, H5S_ALL, H5S_ALL, H5P_DEFAULT, values.data()); }));
+  place_.check(H5Dread(handle_, H5T_NATIVE_FLOAT, H5S_ALL, H5S_ALL, H5P_DEFAULT, values.data()));
   return values;
 }
 
@@ -215,12 +214,11 @@ Dataset File::dataset(const std::string& name, std::int64_t cache_bytes) const {
   const Lock lock;
   Place place = place_.within("/" + name);
   if (!has(name)) throw InputError(place_.name + " has no dataset /" + name);
-  const bool cached =
-      needs_cache(place, place.own(retried([&] { return H5Dopen2(handle_, name.c_str(), H5P_DEFAULT); })));
+  const bool cached = needs_cache(place, place.own(H5Dopen2(handle_, name.c_str(), H5P_DEFAULT)));
   constexpr std::size_t kPrimeSlots = 8191;
   const Handle access = place.own(H5Pcreate(H5P_DATASET_ACCESS));
   place.check(H5Pset_chunk_cache(access, kPrimeSlots, cached ? cache_bytes : 0, 0.0));
-  Handle opened = place.own(retried([&] { return H5Dopen2(handle_, name.c_str(), access); }));
+  Handle opened = place.own(H5Dopen2(handle_, name.c_str(), access));
   check_chunk_sizes(place, opened);
   return {std::move(opened), std::move(place)};
 }

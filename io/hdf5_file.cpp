@@ -1,9 +1,7 @@
-#include <cerrno>
 #include <cmath>
-#include <functional>
 
 #include "base/error.hpp"
-#include "io/file_system.hpp"
+#include "io/hdf5_driver.hpp"
 #include "io/hdf5_library.hpp"
 
 namespace dalle::io::hdf5 {
@@ -16,7 +14,7 @@ constexpr std::size_t kMetadataBytesWriting = 1 << 20;
 
 Handle access_properties(const Place& place) {
   Handle access = place.own(H5Pcreate(H5P_FILE_ACCESS));
-  place.check(H5Pset_fapl_sec2(access));
+  place.check(H5Pset_driver(access, retrying_driver(place), nullptr));
   // The sieve would read 64 KiB for each scattered row, and hold back writes until their errors are lost.
   place.check(H5Pset_sieve_buf_size(access, 0));
 
@@ -28,15 +26,6 @@ Handle access_properties(const Place& place) {
       place.writing ? kMetadataBytesWriting : kMetadataBytesReading;
   place.check(H5Pset_mdc_config(access, &cache));
   return access;
-}
-
-/// When a read fails on the way to a name, HDF5 may answer that there is no such name. Only errno tells.
-bool finds(const Place& place, const std::function<htri_t()>& look_up) {
-  const auto attempt = [&] {
-    const htri_t found = look_up();
-    return found == 0 && may_pass(errno) ? -1 : found;
-  };
-  return place.check(retried(attempt)) > 0;
 }
 
 }  // namespace
@@ -76,14 +65,14 @@ bool File::has(const std::string& name) const {
   const Lock lock;
   const std::size_t slash = name.rfind('/');
   if (slash != std::string::npos && !has(name.substr(0, slash))) return false;
-  return finds(place_, [&] { return H5Lexists(handle_, name.c_str(), H5P_DEFAULT); });
+  return place_.check(H5Lexists(handle_, name.c_str(), H5P_DEFAULT)) > 0;
 }
 
 std::optional<Attribute> File::attribute(const std::string& name) const {
   const Lock lock;
   const Place place = place_.within("attribute " + name);
-  if (!finds(place, [&] { return H5Aexists(handle_, name.c_str()); })) return std::nullopt;
-  const Handle opened = place.own(retried([&] { return H5Aopen(handle_, name.c_str(), H5P_DEFAULT); }));
+  if (place.check(H5Aexists(handle_, name.c_str())) == 0) return std::nullopt;
+  const Handle opened = place.own(H5Aopen(handle_, name.c_str(), H5P_DEFAULT));
   const Handle type = place.own(H5Aget_type(opened));
   const H5T_class_t kind = H5Tget_class(type);
   const bool single = place.check(H5Sget_simple_extent_npoints(place.own(H5Aget_space(opened)))) == 1;
@@ -106,10 +95,7 @@ Attributes File::attributes() const {
     static_cast<std::vector<std::string>*>(out)->emplace_back(name);
     return 0;
   };
-  place_.check(retried([&] {
-    names.clear();
-    return H5Aiterate2(handle_, H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, collect, &names);
-  }));
+  place_.check(H5Aiterate2(handle_, H5_INDEX_NAME, H5_ITER_NATIVE, nullptr, collect, &names));
   Attributes all;
   for (const std::string& name : names) all.emplace(name, attribute(name).value());
   return all;

@@ -37,21 +37,6 @@ std::string innermost_error() {
   return reason;
 }
 
-/// The errno behind the last failure, or 0. HDF5 gives it only in words, after the file's name.
-int system_error() {
-  int code = 0;
-  const H5E_walk2_t keep_first = [](unsigned, const H5E_error2_t* error, void* out) -> herr_t {
-    constexpr std::string_view kMark = ", errno = ";
-    const std::string_view text = error->desc != nullptr ? error->desc : "";
-    int& found = *static_cast<int*>(out);
-    if (const std::size_t at = text.rfind(kMark); found == 0 && at != std::string_view::npos)
-      std::from_chars(text.data() + at + kMark.size(), text.data() + text.size(), found);
-    return 0;
-  };
-  H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_first, &code);
-  return code;
-}
-
 std::string in_plain_words(const std::string& reason) {
   const auto says = [&](std::string_view words) { return reason.find(words) != std::string::npos; };
   if (says("signature not found")) return "it is not an HDF5 file";
@@ -69,7 +54,27 @@ std::string in_plain_words(const std::string& reason) {
 }  // namespace
 
 // Thread-safe builds keep the handler for each thread, so once would not be enough.
-Lock::Lock() : guard_(library_mutex()) { H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr); }
+Lock::Lock() : guard_(library_mutex()) {
+  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);
+  errno = 0;
+}
+
+// HDF5 gives it only in words, after the file's name, and for some calls, such as the lstat in H5Fopen, not
+// at all.
+int system_error() {
+  const int latest = errno;
+  int code = 0;
+  const H5E_walk2_t keep_first = [](unsigned, const H5E_error2_t* error, void* out) -> herr_t {
+    constexpr std::string_view kMark = ", errno = ";
+    const std::string_view text = error->desc != nullptr ? error->desc : "";
+    int& found = *static_cast<int*>(out);
+    if (const std::size_t at = text.rfind(kMark); found == 0 && at != std::string_view::npos)
+      std::from_chars(text.data() + at + kMark.size(), text.data() + text.size(), found);
+    return 0;
+  };
+  H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_first, &code);
+  return code == 0 && may_pass(latest) ? latest : code;
+}
 
 Handle::~Handle() {
   if (id_ < 0) return;
@@ -88,20 +93,6 @@ std::int64_t Place::check(std::int64_t result) const {
   }
   if (writing) throw Error("cannot write " + name + ": " + reason);
   throw InputError("cannot read " + name + ": " + reason);
-}
-
-std::int64_t retried(const std::function<std::int64_t()>& call) {
-  return retrying([&] {
-    errno = 0;
-    const std::int64_t result = call();
-    if (result >= 0) return result;
-    // Of some calls that fail, such as the lstat in H5Fopen, HDF5 does not record the cause.
-    if (const int code = errno; may_pass(code))
-      H5Epush2(H5E_DEFAULT, __FILE__, "retried", __LINE__, H5E_ERR_CLS, H5E_IO, H5E_READERROR, ", errno = %d",
-               code);
-    errno = system_error();
-    return result;
-  });
 }
 
 std::vector<hsize_t> extents(const Shape& shape) { return {shape.begin(), shape.end()}; }

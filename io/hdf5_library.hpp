@@ -22,9 +22,8 @@ class Lock {
   std::lock_guard<std::recursive_mutex> guard_;
 };
 
-/// Repeats a call to HDF5 while it fails with an error of the file system that may pass. The call must be the
-/// last use of the library in `call`, since any other forgets the error.
-std::int64_t retried(const std::function<std::int64_t()>& call);
+/// The errno behind the failure of the last call to HDF5, or 0.
+int system_error();
 
 std::vector<hsize_t> extents(const Shape& shape);
 Handle make_space(const Place& place, const Shape& shape);
@@ -46,7 +45,7 @@ template <class Read>
 std::string read_one_string(const Place& place, hid_t type, const Read& read) {
   if (place.check(H5Tis_variable_str(type)) > 0) {
     char* characters = nullptr;
-    place.check(retried([&] { return read(static_cast<void*>(&characters)); }));
+    place.check(read(static_cast<void*>(&characters)));
     std::string text = characters != nullptr ? characters : "";
     H5free_memory(characters);
     limits::kHdf5String.check(place.name, text.size());
@@ -54,7 +53,7 @@ std::string read_one_string(const Place& place, hid_t type, const Read& read) {
   }
   limits::kHdf5String.check(place.name, H5Tget_size(type));
   std::string text(H5Tget_size(type), '\0');
-  place.check(retried([&] { return read(text.data()); }));
+  place.check(read(text.data()));
   text.erase(text.find_last_not_of('\0') + 1);
   return text;
 }

@@ -58,7 +58,7 @@ bool Storage::has_chunk(const Shape& start) const {
   const std::vector<hsize_t> offset = extents(start);
   hsize_t bytes = 0;
   try {
-    place_.check(retried([&] { return H5Dget_chunk_storage_size(dataset_, offset.data(), &bytes); }));
+    place_.check(H5Dget_chunk_storage_size(dataset_, offset.data(), &bytes));
   } catch (const InputError& error) {
     // HDF5 tells this from damage only in words.
     if (!std::string_view(error.what()).ends_with("not allocated")) throw;
@@ -113,8 +113,7 @@ void Storage::read_part(hid_t selection, hid_t memory, std::int64_t* values, con
     });
   }
   if (!chunk_.empty()) check_chunks(selection, kAllChunks);
-  rows.check(
-      retried([&] { return H5Dread(dataset_, H5T_NATIVE_INT64, memory, selection, H5P_DEFAULT, values); }));
+  rows.check(H5Dread(dataset_, H5T_NATIVE_INT64, memory, selection, H5P_DEFAULT, values));
 }
 
 void Storage::read(hid_t selection, hid_t memory, std::span<std::int64_t> values, const Place& rows) {

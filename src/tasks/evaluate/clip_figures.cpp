@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/file_system_error.hpp"
 #include "tasks/clip/scorer.hpp"
 #include "tasks/clip/stored_clip.hpp"
 #include "tasks/device_fit.hpp"
@@ -28,6 +29,8 @@ void append(Values& values, const Values& more) {
 PictureSet open_pictures(const Evaluation& evaluation, bool has_classes) {
   try {
     return {evaluation, data::Captions::kRequired};
+  } catch (const FileSystemError&) {
+    throw;
   } catch (const comm::SharedFailure& failure) {
     if (!has_classes) throw;
     PictureSet pictures(evaluation, data::Captions::kIgnored);

@@ -2,6 +2,7 @@
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
+#include "io/file_system.hpp"
 #include "io/picture_file.hpp"
 #include "io/run_folder.hpp"
 #include "models/dalle_decoder.hpp"
@@ -44,10 +45,9 @@ void check_combinations(const config::Settings& settings) {
 void point_out_newer_run(const Context& context, const std::filesystem::path& file) {
   context.world.on_root([&] {
     const auto run = run_in_place_of(file);
-    if (!run || !std::filesystem::is_regular_file(file)) return;
+    if (!run || !io::is_file(file)) return;
     const auto saved = io::RunFolder(*run).checkpoints().front().folder;
-    std::error_code ignored;
-    if (last_write_time(saved, ignored) > last_write_time(file))
+    if (io::status_of(saved).modified > io::status_of(file).modified)
       context.console.notice("drawing with " + file.string() + ", though " + run->string() +
                              "/ holds a newer model");
   });

@@ -118,13 +118,19 @@ class ReadFaults : public Program {
   }
 
   Outcome attempt_with(const Words& fault, const std::string& input, const Words& overrides) {
+    Words arguments{input};
+    for (const std::string& setting : overrides) arguments = arguments + Words{"--set", setting};
+    return run_with(fault, arguments);
+  }
+
+  Outcome run_with(const Words& fault, const Words& arguments) {
     const char* sanitizer = std::getenv("ASAN_OPTIONS");
     wrapper_ = Words{"env", std::string("LD_PRELOAD=") + READ_FAULTS,
                      "FAULT_RANK=" + std::to_string(std::max(ranks_ - 1, 0)),
                      std::string("ASAN_OPTIONS=verify_asan_link_order=0:") +
                          (sanitizer != nullptr ? sanitizer : "")} +
                fault;
-    Outcome outcome = attempt(ranks_, input, overrides);
+    Outcome outcome = run(ranks_, arguments);
     wrapper_.clear();
     return outcome;
   }
@@ -247,6 +253,16 @@ TEST_F(ReadFaults, APictureThatMayNotBeReadIsNamedAndNotLeftOut) {
     EXPECT_EQ(outcome.code, 1);
     EXPECT_TRUE(mentions(outcome.output, {"pictures/1/4.png: Permission denied"}));
     fs::remove_all(folder_ / "out");
+  }
+}
+
+// These reads fetch the headers of groups, which HDF5 keeps half read if one of them fails.
+TEST_F(ReadFaults, Hdf5IsNotMisledByAReadThatFailsOnce) {
+  const std::string index = "vae/checkpoints/step_00000001/checkpoint.h5";
+  const std::string whole = run(0, {"inspect", index}).output;
+  for (int number = 1; number <= 25; ++number) {
+    const Words fault = fault_of({"read " + index + " " + std::to_string(number), EIO, 1});
+    EXPECT_EQ(run_with(fault, {"inspect", index}).output, "fault injected\n" + whole) << number;
   }
 }
 
