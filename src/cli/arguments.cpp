@@ -121,10 +121,11 @@ RunCommand run_command(CommandLine line) {
   const std::size_t file_at = starts_with_task ? 1 : 0;
   const bool has_file = line.words.size() > file_at && may_be_path(line.words[file_at]);
   if (!starts_with_task && !has_file) throw unknown_command(line.words.front());
-  refuse_extras(line, file_at + (has_file ? 1 : 0), {"set", "deepspeed_config", "trace"});
+  refuse_extras(line, file_at + (has_file ? 1 : 0), {"set", "deepspeed_config", "trace", "overwrite"});
   RunCommand command{.overrides = std::move(line.options["set"]), .flags = std::move(line.older_flags)};
   if (const auto file = line.value("deepspeed_config"))
     command.overrides.insert(command.overrides.begin(), "deepspeed_config=" + *file);
+  if (line.has("overwrite")) command.overrides.emplace_back("overwrite=true");
   if (line.has("trace")) command.overrides.emplace_back("train.trace=true");
   if (has_file) command.input_file = line.words[file_at];
   if (starts_with_task) command.overrides.insert(command.overrides.begin(), "task=" + line.words.front());

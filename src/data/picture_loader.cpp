@@ -40,7 +40,7 @@ void PictureBatch::add_names(const PictureBatch& more) {
 PictureLoader::PictureLoader(const PictureSource& source, const PictureLoaderOptions& options)
     : source_(source),
       options_(options),
-      hold_out_(source.size(), options.validation_samples),
+      hold_out_(options.hold_out.value_or(HoldOut(source.size(), 0))),
       order_(hold_out_.training_samples(), options.seed) {}
 
 Sample PictureLoader::training_sample(std::int64_t position, std::vector<BadSample>& bad) const {

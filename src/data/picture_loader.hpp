@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "data/picture_source.hpp"
@@ -21,7 +22,7 @@ struct PictureBatch {
 struct PictureLoaderOptions {
   io::PictureShape shape;
   std::uint64_t seed = 0;
-  std::int64_t validation_samples = 0;  ///< Held out, evenly spread over the source.
+  std::optional<HoldOut> hold_out;  ///< Without it, all samples are trained on.
   int threads = 1;
   Captions captions = Captions::kIgnored;
   std::optional<double> resize_ratio;  ///< Of the random crops in training; without it, the centre.

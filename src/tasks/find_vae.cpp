@@ -6,6 +6,8 @@
 #include "base/error.hpp"
 #include "config/values.hpp"
 #include "io/file_system.hpp"
+#include "io/run_folder.hpp"
+#include "tasks/formats/model_formats.hpp"
 
 namespace dalle::tasks {
 namespace {
@@ -61,6 +63,23 @@ std::unique_ptr<ImageTokenizer> load(const Context& context, const config::Setti
                      " takes " + std::to_string(vae->shape().image_size));
   }
   return vae;
+}
+
+/// Whether the VAE that made `tokens` has left the place that vae.path names: nothing is there, or that VAE's
+/// run has gone on to a later checkpoint.
+bool vae_has_left(const Context& context, const config::Settings& settings, const io::TokenFormat& tokens) {
+  if (!settings.given("vae.path")) return false;
+  bool has_left = false;
+  context.world.on_root([&] {
+    const fs::path named = settings.path("vae.path");
+    has_left = !io::path_exists(named) && !run_in_place_of(named);
+    if (tokens.vae_path.empty() || !io::is_folder(named) || needs_import(named)) return;
+    const fs::path now = io::resolve_checkpoint(named);
+    const fs::path then = tokens.vae_path;
+    has_left = now != named && fs::absolute(now).lexically_normal().parent_path() == then.parent_path() &&
+               now.filename() > then.filename();
+  });
+  return context.world.max(has_left ? 1 : 0) > 0;
 }
 
 /// Tries one VAE after another.
@@ -121,6 +140,10 @@ class Finder {
 
 }  // namespace
 
+fs::path vae_of(const io::TokenFormat& tokens) {
+  return tokens.vae_file.empty() ? fs::path(tokens.vae_path) : tokens.vae_file;
+}
+
 std::unique_ptr<ImageTokenizer> find_vae(const Context& context, const config::Settings& settings,
                                          const VaeSearch& search) {
   Finder finder(context, settings, search);
@@ -130,12 +153,19 @@ std::unique_ptr<ImageTokenizer> find_vae(const Context& context, const config::S
   };
   const auto named_by_tokens = [&] {
     return finder.take(
-        open_vae(context, search.tokens->vae_path, "the token file's VAE", vae_config_path(settings)));
+        open_vae(context, vae_of(*search.tokens), "the token file's VAE", vae_config_path(settings)));
   };
+  const bool tokens_carry = search.tokens != nullptr && !search.tokens->vae_file.empty();
+  const bool has_left = tokens_carry && vae_has_left(context, settings, *search.tokens);
+  if (has_left) {
+    context.console.notice("vae.path: " + settings.text("vae.path") + " does not hold the VAE of " +
+                           search.tokens->vae_file.string() + ", so the copy in that file is used");
+  }
   // Before vae.pretrained, since DALLE-pytorch's scripts repeat --taming beside a model that carries it.
-  if (!settings.given("vae.path")) {
+  if (!settings.given("vae.path") || has_left) {
     if (auto vae = search.tokens == nullptr && !search.optional ? carried() : finder.attempt(carried))
       return vae;
+    if (tokens_carry) return named_by_tokens();
   }
   if (const auto named = open_named_vae(context, settings)) return finder.take(*named);
   if (search.tokens != nullptr && !search.tokens->vae_path.empty()) {

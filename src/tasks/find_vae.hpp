@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <string>
 
@@ -14,15 +15,19 @@ struct VaeSearch {
   /// The model whose grid and codebook the VAE must have, and for messages the file that those come from.
   const models::DalleConfig* dalle = nullptr;
   std::string origin;
-  /// Each may record the VAE's fingerprint. The model may carry the VAE, and the tokens may name it.
+  /// Each may record the VAE's fingerprint. Each may carry the VAE, and the tokens may only name it.
   const StoredModel* model = nullptr;
   const io::TokenFormat* tokens = nullptr;
   /// If the settings name no VAE and none is found, there is a notice and a null result.
   bool optional = false;
 };
 
-/// Opens the first of: vae.path, the VAE that the model carries, vae.pretrained, and the VAE that the tokens
-/// name. Throws InputError if it is missing or does not match. Collective.
+/// The token file that carries the VAE, or else the path that the tokens name, which may be empty.
+std::filesystem::path vae_of(const io::TokenFormat& tokens);
+
+/// Opens the first of: vae.path, the VAE that the model or the tokens carry, vae.pretrained, and the one
+/// that the tokens name. A carried one also serves when it has left vae.path. Throws InputError if it is
+/// missing or does not match. Collective.
 std::unique_ptr<ImageTokenizer> find_vae(const Context& context, const config::Settings& settings,
                                          const VaeSearch& search = {});
 

@@ -162,6 +162,10 @@ void ImageTokenizer::check_matches(const models::DalleConfig& dalle, const std::
   }
 }
 
+io::ModelView ImageTokenizer::view() {
+  return {.attributes = attributes_, .tensors = zero::weights_of(engine_)};
+}
+
 void ImageTokenizer::save(const std::filesystem::path& folder) {
   engine_.world().on_root([&] { io::create_folder(folder); });
   zero::save_state(engine_, folder, {.attributes = attributes_});

@@ -66,6 +66,9 @@ class ImageTokenizer {
   void check_matches(const models::DalleConfig& dalle, const std::string& fingerprint,
                      const std::string& origin) const;
 
+  /// For a file that is to carry it. The weights are this object's, so its own files may be gone.
+  io::ModelView view();
+
   /// Writes the weights alone, as a checkpoint in a new folder. Collective.
   void save(const std::filesystem::path& folder);
 

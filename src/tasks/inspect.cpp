@@ -14,6 +14,7 @@
 #include "io/run_folder.hpp"
 #include "io/streams.hpp"
 #include "io/token_file.hpp"
+#include "io/token_file_vae.hpp"
 #include "tasks/choose_checkpoint.hpp"
 #include "tasks/formats/model_formats.hpp"
 
@@ -32,6 +33,7 @@ Report describe_token_file(const fs::path& path, bool verify) {
   const io::TokenFile file(path);
   if (verify) file.verify();
   const io::TokenFormat& format = file.format();
+  if (verify && !format.vae_file.empty()) io::read_carried_vae(path).verify();
   Report report;
   report["type"] = "token_file";
   report["path"] = path.string();
@@ -46,6 +48,7 @@ Report describe_token_file(const fs::path& path, bool verify) {
       or_null(format.text_tokenizer.empty() ? "" : io::fingerprint(format.text_tokenizer));
   report["vae_fingerprint"] = or_null(format.vae_fingerprint);
   report["vae_path"] = or_null(format.vae_path);
+  report["carries_vae"] = !format.vae_file.empty();
   report["first_key"] = or_null(file.key(0));
   report["first_caption"] = or_null(file.caption_text(0));
   report["verified"] = verify;

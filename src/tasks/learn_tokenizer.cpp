@@ -4,7 +4,6 @@
 #include <functional>
 
 #include "data/bpe.hpp"
-#include "io/checksum.hpp"
 
 namespace dalle::tasks {
 namespace {
@@ -40,20 +39,6 @@ std::unique_ptr<data::TextTokenizer> learn_tokenizer(const Context& context,
   }
   return data::load_tokenizer(context.world.broadcast(
       context.world.is_root() ? data::learn_bpe(words, vocabulary)->serialize() : ""));
-}
-
-std::string captions_fingerprint(const Context& context, const data::PictureSource& source) {
-  std::vector<std::uint64_t> own_sum{0};
-  for_own_samples(context, source, [&](const data::Sample& sample) {
-    io::Checksum checksum;
-    checksum.add_text(sample.key);
-    for (const std::string& caption : sample.captions) checksum.add_text(caption);
-    own_sum[0] += checksum.value();
-  });
-  std::uint64_t sum = 0;
-  for (const auto part : comm::concatenate<std::uint64_t>(context.world.all_gather(comm::to_bytes(own_sum))))
-    sum += part;
-  return io::fingerprint(std::to_string(sum));
 }
 
 }  // namespace dalle::tasks

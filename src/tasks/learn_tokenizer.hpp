@@ -14,7 +14,4 @@ namespace dalle::tasks {
 std::unique_ptr<data::TextTokenizer> learn_tokenizer(const Context& context,
                                                      const data::PictureSource& source, int64_t vocabulary);
 
-/// Changes when any sample's captions do. Collective.
-std::string captions_fingerprint(const Context& context, const data::PictureSource& source);
-
 }  // namespace dalle::tasks

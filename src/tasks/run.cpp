@@ -5,6 +5,18 @@
 
 namespace dalle::tasks {
 
+namespace {
+
+bool trains_on_source(const Context& context, const config::Settings& settings) {
+  if (!settings.has("data.tokens")) return true;
+  bool at_hand = false;
+  context.world.on_root(
+      [&] { at_hand = !settings.given("data.tokens") && has_source_of_own_tokens(settings); });
+  return context.world.max(at_hand ? 1 : 0) > 0;
+}
+
+}  // namespace
+
 void run(const Context& context, config::Settings settings) {
   // evaluate must first see what kind its model is.
   if (settings.task() != config::Task::evaluate) rule_out_unused_keys(context, settings);
@@ -20,7 +32,7 @@ void run(const Context& context, config::Settings settings) {
     case config::Task::train_clip:
       return train_clip(context, settings);
     case config::Task::train_dalle:
-      if (!settings.has("data.tokens")) {
+      if (trains_on_source(context, settings)) {
         check_run_export(context, settings, nullptr);
         settings.set("data.tokens", encode_into_run(context, settings).string());
       }

@@ -63,11 +63,12 @@ data::SampleOptions encoding_options(const Context& context, const config::Setti
 }
 
 data::PictureLoaderOptions loader_options(const Context& context, const config::Settings& settings,
-                                          io::PictureShape shape, data::Captions captions) {
+                                          io::PictureShape shape, data::Captions captions,
+                                          data::HoldOut hold_out) {
   // On a CPU the model needs the cores, and one thread keeps ahead of it.
   return {.shape = shape,
           .seed = static_cast<std::uint64_t>(settings.integer("seed")),
-          .validation_samples = settings.integer("data.validation_samples"),
+          .hold_out = std::move(hold_out),
           .threads = context.backend.on_gpu ? context.backend.threads : 1,
           .captions = captions,
           .resize_ratio = resize_ratio(settings)};

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <set>
 
 #include "base/error.hpp"
@@ -12,6 +13,11 @@
 /// Pictures that all ranks read together.
 namespace dalle::tasks {
 
+/// How to read the source in data.source.
+inline constexpr std::array kSourceKeys{"data.wds",        "data.image_column", "data.caption_column",
+                                        "data.image_root", "data.delimiter",    "data.max_captions",
+                                        "data.encoding"};
+
 /// Opens data.source, of any kind, with the same samples in the same order on every rank. Collective.
 std::unique_ptr<data::PictureSource> open_shared_source(const Context& context,
                                                         const config::Settings& settings,
@@ -21,9 +27,10 @@ std::unique_ptr<data::PictureSource> open_shared_source(const Context& context,
 data::SampleOptions encoding_options(const Context& context, const config::Settings& settings,
                                      io::PictureShape shape);
 
-/// For training: the settings' seed, hold-out and crop.
+/// For training: the settings' seed and crop.
 data::PictureLoaderOptions loader_options(const Context& context, const config::Settings& settings,
-                                          io::PictureShape shape, data::Captions captions);
+                                          io::PictureShape shape, data::Captions captions,
+                                          data::HoldOut hold_out);
 
 /// For a feed that brings these micro-batches from `loader` in each of so many steps.
 FeedOptions feed_options(const data::PictureLoader& loader, std::span<const comm::Range> micro_batches,

@@ -13,6 +13,7 @@
 #include "io/picture_file.hpp"
 #include "io/token_file.hpp"
 #include "tasks/blame.hpp"
+#include "tasks/find_vae.hpp"
 #include "tasks/image_tokenizer.hpp"
 #include "tasks/keep_aside.hpp"
 
@@ -67,7 +68,7 @@ std::string caption_of(const io::TokenFile& file, const data::TextTokenizer* tok
 }
 
 StoredModel open_vae(const Context& context, const io::TokenFile& file, const ShowRowsOptions& options) {
-  const fs::path path = options.vae.value_or(file.format().vae_path);
+  const fs::path path = options.vae.value_or(vae_of(file.format()));
   context.world.together([&] {
     if (options.vae || io::path_exists(path)) return;
     throw InputError(

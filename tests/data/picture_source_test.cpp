@@ -143,7 +143,7 @@ std::vector<int> numbers(const PictureBatch& batch) {
 TEST_F(Folder, EachEpochHoldsEveryTrainingPictureOnceInAFreshOrder) {
   write_numbered(40);
   const auto source = open();
-  const PictureLoader loader(*source, {.shape = {2, 1}, .seed = 5, .validation_samples = 4});
+  const PictureLoader loader(*source, {.shape = {2, 1}, .seed = 5, .hold_out = HoldOut(source->size(), 4)});
   ASSERT_EQ(loader.training_samples(), 36);
   const std::vector<int> held_out = numbers(loader.validation_batch(0, 4));
   for (int i = 0; i < 4; ++i) EXPECT_EQ(held_out.at(i) / 10, i);
@@ -159,7 +159,8 @@ TEST_F(Folder, EachEpochHoldsEveryTrainingPictureOnceInAFreshOrder) {
 TEST_F(Folder, StandInsIgnoreHowPositionsAreSharedOut) {
   write_numbered(30, 3);
   const auto source = open();
-  const PictureLoader loader(*source, {.shape = {2, 1}, .seed = 5, .validation_samples = 9, .threads = 3});
+  const PictureLoader loader(
+      *source, {.shape = {2, 1}, .seed = 5, .hold_out = HoldOut(source->size(), 9), .threads = 3});
   const PictureBatch whole = loader.training_batch(0, 84);
   ASSERT_EQ(whole.pictures.size(), 84U);
   for (const int share : {1, 7, 28}) {
@@ -228,8 +229,9 @@ TEST_F(Folder, NothingToTrainOnIsAnError) {
   const auto source = open();
   EXPECT_TRUE(throws([&] { PictureLoader(*source, {.shape = {2, 1}, .threads = 2}).training_batch(0, 4); },
                      {"none of the 3", "empty"}));
-  EXPECT_TRUE(throws([&] { PictureLoader(*source, {.shape = {2, 1}, .validation_samples = 3}); },
-                     {"validation_samples"}));
+  EXPECT_TRUE(
+      throws([&] { PictureLoader(*source, {.shape = {2, 1}, .hold_out = HoldOut(source->size(), 3)}); },
+             {"validation_samples"}));
 }
 
 TEST(ParallelFor, RethrowsTheEarliestFailure) {

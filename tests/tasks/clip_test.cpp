@@ -342,6 +342,7 @@ TEST(Classes, TakeTheFoldersNameOrTheLongestNameInACaption) {
   using Captions = std::vector<std::string>;
   const Classes classes({"shirt", "T-Shirt", "ankle boot", "bag"}, {"a {} or {}"});
   EXPECT_EQ(classes.label_of("val/Ankle_Boot/1.png", Captions{"a bag"}), 2);
+  EXPECT_EQ(classes.label_of("shirt/bag/2024/red/1.png", Captions{"a shirt"}), 3);
   EXPECT_EQ(classes.label_of("1.png", Captions{"A t-shirt."}), 1);
   EXPECT_EQ(classes.label_of("1.png", Captions{"red", "a shirt, folded"}), 0);
   EXPECT_EQ(classes.label_of("1.png", Captions{"a bagel", "ankle", "boot"}), std::nullopt);

@@ -11,6 +11,8 @@ void add_general(std::vector<Setting>& settings) {
       .on_resume(OnResume::never);
   per_job("output", path, "The folder to write; for encode, the .h5 file. Training continues from a checkpoint there.")
       .required(kAll, R"("runs/birds")");
+  per_job("overwrite", flag, kEncode, "Replace a token file that was made from other data; also --overwrite.")
+      .fallback(false);
   per_job("deepspeed_config", path, kTraining, "A DeepSpeed JSON file, whose keys beat the input file's.").unset("none");
   add("seed", integer, "Fixes initial weights, sample order, dropout and sampling.")
       .fallback(1).within(0, std::numeric_limits<double>::infinity()).on_resume(OnResume::with_allow_changes);

@@ -9,10 +9,10 @@ namespace dalle::tasks {
 namespace {
 
 data::PictureLoaderOptions options_for(const Context& context, const config::Settings& settings,
-                                       const data::TextTokenizer& tokenizer,
-                                       const models::ClipConfig& config) {
+                                       const data::TextTokenizer& tokenizer, const models::ClipConfig& config,
+                                       const data::HoldOut& hold_out) {
   data::PictureLoaderOptions options =
-      loader_options(context, settings, clip_picture_shape(settings), data::Captions::kRequired);
+      loader_options(context, settings, clip_picture_shape(settings), data::Captions::kRequired, hold_out);
   if (!settings.flag("text.truncate_captions")) {
     options.caption_fits = [&tokenizer, room = config.caption_room()](std::string_view caption) {
       return std::ssize(data::first_ids(tokenizer, caption, room)) <= room;
@@ -25,11 +25,11 @@ data::PictureLoaderOptions options_for(const Context& context, const config::Set
 
 ClipFeed::ClipFeed(const Context& context, const config::Settings& settings,
                    const data::PictureSource& source, const data::TextTokenizer& tokenizer,
-                   const models::ClipConfig& config)
+                   const models::ClipConfig& config, const data::HoldOut& hold_out)
     : context_(context),
       tokenizer_(tokenizer),
       config_(config),
-      loader_(source, options_for(context, settings, tokenizer, config)) {}
+      loader_(source, options_for(context, settings, tokenizer, config, hold_out)) {}
 
 void ClipFeed::try_source() const {
   context_.world.on_root([&] { loader_.training_batch(0, 1); });

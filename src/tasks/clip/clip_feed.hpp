@@ -20,7 +20,8 @@ class ClipFeed {
 
   /// All arguments must outlive the feed.
   ClipFeed(const Context& context, const config::Settings& settings, const data::PictureSource& source,
-           const data::TextTokenizer& tokenizer, const models::ClipConfig& config);
+           const data::TextTokenizer& tokenizer, const models::ClipConfig& config,
+           const data::HoldOut& hold_out);
 
   /// Throws InputError if no picture can be read. Collective.
   void try_source() const;

@@ -7,6 +7,7 @@
 #include "tasks/clip/clip_feed.hpp"
 #include "tasks/clip/contrastive_loss.hpp"
 #include "tasks/clip/stored_clip.hpp"
+#include "tasks/datasets/training_data.hpp"
 #include "tasks/device_fit.hpp"
 #include "tasks/find_tokenizer.hpp"
 #include "tasks/learn_tokenizer.hpp"
@@ -62,21 +63,23 @@ std::unique_ptr<data::TextTokenizer> choose_tokenizer(const Context& context, co
 
 class ClipCourse : public Course {
  public:
-  ClipCourse(const Context& context, config::Settings& settings, const StoredModel* earlier)
+  ClipCourse(const Context& context, config::Settings& settings, const RunHistory& history,
+             const StoredModel* earlier)
       : context_(context),
         settings_(settings),
         source_(open_shared_source(context, settings, data::Captions::kRequired)),
         tokenizer_(choose_tokenizer(context, settings, *source_, earlier)),
         model_(clip_config(settings)),
-        feed_(context, settings, *source_, *tokenizer_, model_.config()),
+        data_(context, settings, history, *source_, data::Captions::kRequired),
+        feed_(context, settings, *source_, *tokenizer_, model_.config(), data_.hold_out()),
         bad_samples_(context, settings, *source_) {
     try_towers(context, model_.config());
   }
 
   nn::ParameterSet& parameters() override { return model_.parameters(); }
   int64_t training_samples() const override { return feed_.training_samples(); }
-  std::string data_fingerprint() const override { return source_->fingerprint(); }
   const data::TextTokenizer* tokenizer() const override { return tokenizer_.get(); }
+  const TrainingData& training_data() const override { return data_; }
 
   void rehearse(nn::Pass& pass, int64_t samples, const LossTotals&) const override {
     rehearse_clip(model_, pass, samples);
@@ -184,6 +187,7 @@ class ClipCourse : public Course {
   std::unique_ptr<data::PictureSource> source_;
   std::unique_ptr<data::TextTokenizer> tokenizer_;
   models::Clip model_;
+  TrainingData data_;
   ClipFeed feed_;
   BadSampleWatch bad_samples_;
   StepSamples latest_;
@@ -202,7 +206,7 @@ void train_clip(const Context& context, config::Settings settings) {
   const StoredModel* earlier = history.resumed() != nullptr ? history.resumed() : history.initial();
   if (earlier != nullptr) adopt_from(context, *earlier, settings);
   fill_in_clip_settings(settings);
-  ClipCourse course(context, settings, earlier);
+  ClipCourse course(context, settings, history, earlier);
   train(context, settings, history, course);
 }
 

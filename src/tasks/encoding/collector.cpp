@@ -1,10 +1,9 @@
 #include "tasks/encoding/collector.hpp"
 
-#include <sstream>
-
 #include "base/error.hpp"
 #include "config/text.hpp"
 #include "data/parallel_for.hpp"
+#include "tasks/encoding/earlier_tokens.hpp"
 #include "tasks/format.hpp"
 
 namespace dalle::tasks::encoding {
@@ -21,18 +20,6 @@ struct EarlierBatch {
   std::vector<Result> results;
   std::optional<int64_t> changed_sample;
 };
-
-/// The subject of the first line that differs.
-std::string first_difference(const std::string& recipe, const std::string& other) {
-  std::istringstream lines(recipe);
-  std::istringstream other_lines(other);
-  std::string line;
-  std::string other_line;
-  while (std::getline(lines, line)) {
-    if (!std::getline(other_lines, other_line) || line != other_line) return line.substr(0, line.find(':'));
-  }
-  return "the program's method";
-}
 
 }  // namespace
 

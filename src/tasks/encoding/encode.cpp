@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <functional>
+#include <optional>
 
+#include "tasks/datasets/token_check.hpp"
+#include "tasks/encoding/earlier_tokens.hpp"
 #include "tasks/encoding/publisher.hpp"
 #include "tasks/format.hpp"
 #include "tasks/picture_feed.hpp"
@@ -26,8 +29,10 @@ class Job {
         names_{settings.path("output")},
         encoder_(encoder),
         stop_(stop) {
-    world_.on_root(
-        [&] { collector_.emplace(names_.journal(), encoder, settings.real("data.max_bad_share")); });
+    world_.on_root([&] {
+      keep_users_work_files(names_, context.console);
+      collector_.emplace(names_.journal(), encoder, settings.real("data.max_bad_share"));
+    });
   }
 
   /// Returns how many samples earlier jobs have done.
@@ -71,11 +76,14 @@ class Job {
     context_.console.finish_progress();
   }
 
-  void publish() {
+  void publish(const Replaced& replaced, const std::filesystem::path& marks_file) {
     std::optional<Publisher> publisher;
     world_.on_root([&] { publisher.emplace(names_, encoder_, *collector_); });
     while (more_on_root([&] { return publisher->copy_some(); })) stop_if_asked();
-    world_.on_root([&] { publisher->finish(context_.console); });
+    world_.on_root([&] {
+      publisher->finish(replaced, context_.console);
+      if (!marks_file.empty()) publisher->marks().save(marks_file);
+    });
   }
 
  private:
@@ -112,36 +120,50 @@ class Job {
   bool has_progressed_ = false;
 };
 
+/// Throws InputError unless the encoder's pictures and captions are, or may be, those of the earlier file.
+/// In the second case, returns the rows that would prove it.
+std::optional<io::RowsChecksum> guard(const Context& context, const std::filesystem::path& tokens,
+                                      const io::TokenFormat& earlier, bool has_marks,
+                                      const Encoder& encoder) {
+  if (!encoder.check().change.empty())
+    refuse_to_replace(tokens, "was made from other data: " + encoder.check().change);
+  if (earlier.recipe == encoder.format().recipe)
+    return has_marks ? std::nullopt : std::optional(checksum_of_rows(context, tokens));
+  if (!has_marks) refuse_to_replace(tokens, "was made from other data, or with other settings");
+  context.console.notice(tokens.string() + " will be replaced: the data is the same, but " +
+                         first_difference(encoder.recipe(), earlier.recipe_text) + " has changed");
+  return std::nullopt;
+}
+
 }  // namespace
 
 void encode(const Context& context, const config::Settings& settings) {
-  encode(context, settings, [](const io::TokenFormat&) {});
+  encode(context, settings, [](const io::TokenFormat&) {}, {});
 }
 
 void encode(const Context& context, const config::Settings& settings,
-            const std::function<void(const io::TokenFormat&)>& check) {
+            const std::function<void(const io::TokenFormat&)>& check,
+            const std::filesystem::path& marks_file) {
   const OutputNames names{settings.path("output")};
   StopRequest stop(context, settings, names.stop_file());
   std::optional<OutputClaim> claim;
-  context.world.on_root([&] {
-    earlier_recipe(names.tokens);
-    claim.emplace(names, context.console);
-  });
-  const Encoder encoder(context, settings);
+  // Once before any folder is made, and again once no other job can write.
+  earlier_tokens(context, names.tokens);
+  context.world.on_root([&] { claim.emplace(names, context.console); });
+  const std::optional<io::TokenFormat> earlier = earlier_tokens(context, names.tokens);
+  const bool guards = earlier && !settings.flag("overwrite");
+  std::optional<io::StoredMarks> marks = guards ? open_marks(context, names.tokens) : std::nullopt;
+  const Encoder encoder(context, settings, marks);
+  Replaced replaced{earlier ? earlier->files_beside : ""};
+  if (guards) replaced.needed_rows = guard(context, names.tokens, *earlier, marks.has_value(), encoder);
+  marks.reset();
   io::check_row_lengths(names.tokens, encoder.format());
   check(encoder.format());
   context.console.info(format_count(encoder.source().size()) + " pictures; " +
                        format_count(encoder.format().num_text_tokens) + " text tokens");
   Job job(context, settings, encoder, stop);
   job.encode_from(job.recover());
-  job.publish();
-}
-
-bool is_encoded(const Context& context, const config::Settings& settings) {
-  std::string recipe;
-  context.world.on_root([&] { recipe = earlier_recipe(settings.path("output")); });
-  recipe = context.world.broadcast(recipe);
-  return !recipe.empty() && recipe == Encoder(context, settings).format().recipe;
+  job.publish(replaced, marks_file);
 }
 
 }  // namespace dalle::tasks

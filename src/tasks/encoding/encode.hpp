@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
 
 #include "config/settings.hpp"
@@ -8,12 +9,10 @@
 
 namespace dalle::tasks {
 
-/// Calls `check` on every rank before the first picture is encoded. If it throws, nothing is written.
+/// Calls `check` on every rank before the first picture is encoded. If it throws, nothing is written. The
+/// sizes and times of the source's files go to `marks_file`, unless that is empty.
 void encode(const Context& context, const config::Settings& settings,
-            const std::function<void(const io::TokenFormat&)>& check);
-
-/// Whether the `output` of an encode task is finished, and was made from the same sample names, captions,
-/// VAE, tokenizer and crops. Pictures' pixels are not compared. Collective.
-bool is_encoded(const Context& context, const config::Settings& settings);
+            const std::function<void(const io::TokenFormat&)>& check,
+            const std::filesystem::path& marks_file);
 
 }  // namespace dalle::tasks

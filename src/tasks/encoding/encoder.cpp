@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "data/first_ids.hpp"
 #include "io/checksum.hpp"
+#include "tasks/encoding/output.hpp"
 #include "tasks/find_tokenizer.hpp"
 #include "tasks/find_vae.hpp"
 #include "tasks/learn_tokenizer.hpp"
@@ -74,10 +75,13 @@ std::vector<Result> unpack(std::string_view bytes) {
   return results;
 }
 
-Encoder::Encoder(const Context& context, const config::Settings& settings)
+Encoder::Encoder(const Context& context, const config::Settings& settings,
+                 const std::optional<io::StoredMarks>& earlier, bool some_pictures)
     : vae_(find_vae(context, settings)),
       noisy_(wants_noise(settings, *vae_)),
       source_(open_shared_source(context, settings, data::Captions::kRequired)),
+      check_(check_source(context, settings, *source_, data::Captions::kRequired,
+                          {.all_captions = true, .some_pictures = some_pictures}, earlier)),
       options_(encoding_options(context, settings, codec().shape())),
       tokenizer_(settings.has("text.tokenizer")
                      ? read_tokenizer(context, settings.path("text.tokenizer"))
@@ -92,24 +96,24 @@ Encoder::Encoder(const Context& context, const config::Settings& settings)
               .text_tokenizer = tokenizer_->serialize(),
               .vae_fingerprint = vae_->fingerprint(),
               .vae_path = place_of(settings, *vae_),
-              .crops = options_.crops},
-      recipe_(describe(context)) {
+              .crops = options_.crops} {
   options_.marks = true;
   const int64_t at_once = std::min(batch_size(), source_->size());
   vae_->require_room_for(context, at_once * options_.crops, 1);
-  format_.recipe = io::fingerprint(recipe_);
+  format_.recipe_text = describe();
+  format_.recipe = io::fingerprint(format_.recipe_text);
 }
 
-std::string Encoder::describe(const Context& context) const {
+std::string Encoder::describe() const {
   std::string recipe;
   const auto add = [&](const char* what, const auto& value) {
     recipe += fmt::format("{}: {}\n", what, value);
   };
-  add("the program's method", kMethodVersion);
+  add(kRecipeStart, kMethodVersion);
   add("the VAE", vae_->fingerprint());
   add("data.image_size", vae_->shape().image_size);
   add("the list of samples", source_->fingerprint());
-  add("the text of the captions", captions_fingerprint(context, *source_));
+  add("the text of the captions", check_.captions_fingerprint);
   add("the text tokenizer", tokenizer_->fingerprint());
   add("text.max_length", format_.text_length);
   add("text.truncate_captions", truncate_);

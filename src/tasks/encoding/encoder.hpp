@@ -10,6 +10,7 @@
 #include "data/picture_source.hpp"
 #include "data/text_tokenizer.hpp"
 #include "io/token_file_writer.hpp"
+#include "tasks/datasets/source_check.hpp"
 #include "tasks/image_tokenizer.hpp"
 
 namespace dalle::tasks::encoding {
@@ -31,14 +32,18 @@ std::vector<Result> unpack(std::string_view bytes);
 /// The source, the VAE and the text tokenizer of one encoding. The same on every rank.
 class Encoder {
  public:
-  /// Collective.
-  Encoder(const Context& context, const config::Settings& settings);
+  /// Compares the source with `earlier`. The pictures' marks come with the results, unless `some_pictures`
+  /// asks for them now. Collective.
+  Encoder(const Context& context, const config::Settings& settings,
+          const std::optional<io::StoredMarks>& earlier, bool some_pictures = false);
 
   const data::PictureSource& source() const { return *source_; }
   const PictureCodec& codec() const { return vae_->codec(); }
   const io::TokenFormat& format() const { return format_; }
   /// All that the rows depend on, as lines of "WHAT: VALUE".
-  const std::string& recipe() const { return recipe_; }
+  const std::string& recipe() const { return format_.recipe_text; }
+  const SourceCheck& check() const { return check_; }
+  io::ModelView vae() const { return vae_->view(); }
 
   /// In samples. It does not depend on the ranks, so neither does any result.
   int64_t batch_size() const;
@@ -57,17 +62,17 @@ class Encoder {
 
  private:
   Result with_captions(data::Sample& sample, int64_t index) const;
-  std::string describe(const Context& context) const;
+  std::string describe() const;
 
   std::unique_ptr<ImageTokenizer> vae_;
   bool noisy_;
   std::unique_ptr<data::PictureSource> source_;
+  SourceCheck check_;
   data::SampleOptions options_;
   std::unique_ptr<data::TextTokenizer> tokenizer_;
   bool truncate_;
   rng::Key seed_;
   io::TokenFormat format_;
-  std::string recipe_;
 };
 
 }  // namespace dalle::tasks::encoding

@@ -1,11 +1,19 @@
 #include "tasks/encoding/into_run.hpp"
 
 #include <functional>
+#include <optional>
+#include <string>
+#include <vector>
 
 #include "base/error.hpp"
+#include "config/text.hpp"
+#include "data/path_pattern.hpp"
+#include "io/file.hpp"
 #include "io/file_system.hpp"
 #include "tasks/dalle_config.hpp"
+#include "tasks/datasets/training_data.hpp"
 #include "tasks/device_fit.hpp"
+#include "tasks/encoding/earlier_tokens.hpp"
 #include "tasks/encoding/encode.hpp"
 #include "tasks/find_vae.hpp"
 #include "tasks/format.hpp"
@@ -16,6 +24,9 @@ namespace dalle::tasks {
 namespace {
 
 namespace fs = std::filesystem;
+
+constexpr const char* kTokens = "tokens.h5";
+constexpr const char* kMarks = ".tokens.source.h5";
 
 void set_unless_given(config::Settings& settings, const char* key, const config::Value& value) {
   if (!settings.given(key)) settings.set(key, value);
@@ -65,7 +76,36 @@ void check_training(const Context& context, config::Settings settings, const Run
   check_fit(context, settings, {&model.parameters(), std::bind_front(rehearse_dalle, model.config())});
 }
 
+/// A changed key explains a difference better than the first sample that it shows in.
+[[noreturn]] void refuse_change(const StoredModel& resumed, const config::Settings& settings,
+                                const fs::path& tokens, const std::string& change) {
+  std::vector<std::string> keys;
+  for (const config::Difference& each : differences(resumed.settings, settings)) {
+    if (each.on_resume != config::OnResume::freely && settings.given(each.key) &&
+        config::find_setting(each.key)->applies_to(config::Task::encode))
+      keys.push_back(each.key + " was " + each.old_value + " and is now " + each.new_value);
+  }
+  throw InputError(
+      "the data differs from what " + tokens.string() +
+      " was made from: " + (keys.empty() ? change : config::join(keys, "; ")) +
+      ". Set train.allow_changes = true to encode again and continue, set data.tokens to that file to "
+      "continue with it, or choose another output");
+}
+
 }  // namespace
+
+bool has_source_of_own_tokens(const config::Settings& settings) {
+  if (!settings.has("data.source") || !settings.has("data.tokens")) return false;
+  const std::vector<fs::path> files = settings.paths("data.tokens");
+  if (files.size() > 1 ||
+      !io::status_of(files.front()).is_same_file(io::status_of(settings.path("output") / kTokens)))
+    return false;
+  try {
+    return !data::existing_matches(settings.text("data.source")).empty();
+  } catch (const FileSystemError&) {
+    return false;  // A run that was handed on may name a folder that is closed to this user.
+  }
+}
 
 fs::path encode_into_run(const Context& context, config::Settings settings) {
   // Training prints these notices itself.
@@ -74,20 +114,31 @@ fs::path encode_into_run(const Context& context, config::Settings settings) {
   const RunHistory history(quiet, settings);
   const StoredModel* resumed = history.resumed();
 
-  fs::path tokens = settings.path("output") / "tokens.h5";
+  fs::path tokens = settings.path("output") / kTokens;
   config::Settings encoding = settings.for_task(config::Task::encode);
   encoding.set("output", tokens.string());
+  encoding.set("overwrite", true);
+  const std::optional<io::TokenFormat> encoded = encoding::earlier_tokens(context, tokens);
   // A resumed run no longer needs the model, VAE or tokenizer that it began from.
   if (const StoredModel* earlier = resumed != nullptr ? resumed : history.initial())
     encode_as_for(quiet, *earlier, encoding);
-  if (is_encoded(context, encoding)) return tokens;
-  if (resumed != nullptr && io::path_exists(tokens) && !settings.flag("train.allow_changes")) {
-    throw InputError(
-        "the pictures, captions, VAE or tokenizer differ from those that " + tokens.string() +
-        " was made from. Set train.allow_changes = true to encode again and continue, set data.tokens "
-        "to that file to continue with it, or choose another output");
+  const fs::path marks = settings.path("output") / kMarks;
+  if (encoded) {
+    const std::string change = encoding::change_since(*encoded, context, encoding, marks);
+    if (change.empty()) return tokens;
+    if (resumed != nullptr && !settings.flag("train.allow_changes"))
+      refuse_change(*resumed, settings, tokens, change);
+    context.console.notice("encoding again, since " + change);
+    if (resumed != nullptr && !SampleRecord::in(resumed->checkpoint) &&
+        settings.integer("data.validation_samples") > 0) {
+      context.world.on_root([&] {
+        const fs::path kept = settings.path("output") / kEarlierTokens;
+        if (!io::link_status_of(kept).exists()) io::link_or_copy(tokens, kept);
+      });
+    }
   }
-  encode(context, encoding, std::bind_front(check_training, std::cref(quiet), settings, std::cref(history)));
+  encode(context, encoding, std::bind_front(check_training, std::cref(quiet), settings, std::cref(history)),
+         marks);
   return tokens;
 }
 

@@ -1,26 +1,34 @@
 #include "tasks/encoding/output.hpp"
 
+#include <string_view>
+
 #include "base/error.hpp"
 #include "io/file.hpp"
 #include "io/file_system.hpp"
-#include "io/token_file.hpp"
+
+#include "tasks/keep_aside.hpp"
 
 namespace dalle::tasks::encoding {
 
 namespace fs = std::filesystem;
 
-std::string earlier_recipe(const fs::path& path) {
-  if (!path.has_filename() || io::is_folder(path))
-    throw InputError("output: " + path.string() +
-                     " is a folder, but encode writes one file, such as tokens.h5");
-  if (!io::path_exists(path)) return "";
-  try {
-    return io::TokenFile(path).format().recipe;
-  } catch (const NewerFormatError&) {
-    throw;
-  } catch (const InputError& error) {
-    throw InputError("output: " + path.string() + " would be lost, and is not a token file (" + error.what() +
-                     ")");
+namespace {
+
+/// Whether there is a file that is not empty, and lacks `mark` near its start.
+bool is_users_file(const fs::path& path, std::string_view mark) {
+  if (!io::is_file(path)) return false;
+  const std::string start = io::read_up_to(io::File(path, io::File::Mode::kRead), 0, 64);
+  return !start.empty() && start.find(mark) == std::string::npos;
+}
+
+}  // namespace
+
+void keep_users_work_files(const OutputNames& names, Console& console) {
+  if (is_users_file(names.journal(), kRecipeStart)) keep_aside(names.journal(), console);
+  // A job writes these only while its journal is there.
+  if (io::path_exists(names.journal())) return;
+  for (const fs::path& path : {names.tokens, names.skipped(), names.sheet()}) {
+    if (io::is_file(OutputNames::writing(path))) keep_aside(OutputNames::writing(path), console);
   }
 }
 
@@ -31,6 +39,7 @@ OutputClaim::OutputClaim(const OutputNames& names, Console& console) {
   }
   try {
     if (names.tokens.has_parent_path()) io::create_folder(names.tokens.parent_path());
+    if (is_users_file(names.lock(), "process ")) keep_aside(names.lock(), console);
     lock_.emplace(names.lock(), names.tokens);
   } catch (const InputError&) {
     throw;

@@ -10,10 +10,15 @@
 
 namespace dalle::tasks::encoding {
 
+/// How a recipe, and so a journal, begins.
+constexpr const char* kRecipeStart = "the program's method";
+
 /// The names of a token file and of the files beside it.
 struct OutputNames {
   /// Ends the name of a file until it is whole.
   static constexpr const char* kWriting = ".writing";
+
+  static std::filesystem::path writing(const std::filesystem::path& path) { return path.string() + kWriting; }
 
   std::filesystem::path tokens;
 
@@ -28,9 +33,8 @@ struct OutputNames {
   }
 };
 
-/// The recipe of the finished token file at `path`, or empty if there is none. Throws InputError if writing a
-/// token file there would destroy anything else.
-std::string earlier_recipe(const std::filesystem::path& path);
+/// Renames the files that encoding would write over on its way, unless an earlier job left them.
+void keep_users_work_files(const OutputNames& names, Console& console);
 
 /// One job's hold on an output. Folders that it had to make go with it, if nothing was left in them.
 class OutputClaim {

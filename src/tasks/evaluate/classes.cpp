@@ -97,9 +97,11 @@ std::vector<std::string> Classes::prompts(std::int64_t label) const {
 
 std::optional<std::int64_t> Classes::label_of(const std::string& key,
                                               std::span<const std::string> captions) const {
-  const auto folder =
-      std::ranges::find(words_, words_of(std::filesystem::path(key).parent_path().filename().string()));
-  if (folder != words_.end()) return folder - words_.begin();
+  for (std::filesystem::path folder = std::filesystem::path(key).parent_path(); folder.has_relative_path();
+       folder = folder.parent_path()) {
+    const auto found = std::ranges::find(words_, words_of(folder.filename().string()));
+    if (found != words_.end()) return found - words_.begin();
+  }
 
   std::string text;
   for (const std::string& caption : captions) text += words_of(caption);

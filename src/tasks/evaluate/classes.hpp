@@ -22,8 +22,8 @@ class Classes {
   /// Each template, filled with one class's name.
   std::vector<std::string> prompts(std::int64_t label) const;
 
-  /// The class that the picture's folder is named after, or else the longest name that one of its captions
-  /// holds as whole words. Letter case, underscores and punctuation do not count.
+  /// The class that the picture's folder, or the nearest above it, is named after, or else the longest name
+  /// that one of its captions holds as whole words. Letter case, underscores and punctuation do not count.
   std::optional<std::int64_t> label_of(const std::string& key, std::span<const std::string> captions) const;
 
  private:

@@ -1,13 +1,14 @@
 #include <algorithm>
-#include <optional>
+#include <memory>
 
 #include "base/error.hpp"
-#include "data/token_dataset.hpp"
+
 #include "models/dalle_decoder.hpp"
 #include "tasks/clip/scorer.hpp"
 #include "tasks/dalle_config.hpp"
 #include "tasks/device_fit.hpp"
-#include "tasks/evaluate/evaluation.hpp"
+
+#include "tasks/evaluate/dalle_samples.hpp"
 #include "tasks/find_tokenizer.hpp"
 #include "tasks/find_vae.hpp"
 #include "tasks/generation/painter.hpp"
@@ -17,51 +18,23 @@
 namespace dalle::tasks {
 namespace {
 
-data::TokenDataset open_tokens(const Evaluation& evaluation, int64_t held_out) {
-  data::TokenDatasetOptions options{.validation_samples = held_out,
-                                    .seed = static_cast<std::uint64_t>(evaluation.settings.integer("seed")),
-                                    .scan_at_start_ids = 0};
-  for (const auto& path : evaluation.data_settings("data.tokens").paths("data.tokens"))
-    options.files.push_back(path.string());
-  std::optional<data::TokenDataset> tokens;
-  evaluation.context.world.together([&] { tokens.emplace(options); });
-  return std::move(*tokens);
-}
-
-/// Throws InputError if the ids mean something else than the model's.
-void check_tokens(const data::TokenDataset& tokens, const StoredModel& model,
-                  const models::DalleConfig& config) {
-  const io::TokenFormat& format = tokens.format();
-  const io::CheckpointReader& checkpoint = model.checkpoint;
-  const auto require = [&](bool agrees, const char* what) {
-    if (!agrees)
-      throw InputError("data.tokens: " + tokens.files().front().string() + " has another " + what + " than " +
-                       model.name());
-  };
-  require(format.grid_rows == config.layout.grid_rows && format.grid_columns == config.layout.grid_cols,
-          "grid");
-  require(format.num_image_tokens == config.num_image_tokens, "number of image codes");
-  require(format.num_text_tokens <= config.num_text_tokens &&
-              (format.text_tokenizer.empty() || !checkpoint.has_text(stored::kTextTokenizer) ||
-               format.text_tokenizer == checkpoint.text(stored::kTextTokenizer)),
-          "text vocabulary");
-  require(format.vae_fingerprint.empty() || !checkpoint.has_attribute(stored::kVaeFingerprint) ||
-              format.vae_fingerprint == checkpoint.string(stored::kVaeFingerprint),
-          "VAE");
-}
-
 class DalleTest {
  public:
   explicit DalleTest(const Evaluation& evaluation)
       : context_(evaluation.context),
         settings_(evaluation.settings),
-        tokens_(open_tokens(evaluation, evaluation.held_out(open_tokens(evaluation, 0).fingerprint()))),
-        chosen_(evaluation.choose(tokens_.validation_samples() > 0 ? tokens_.validation_samples()
-                                                                   : tokens_.training_samples())),
         model_(dalle_config(evaluation.model.settings)) {
-    check_tokens(tokens_, evaluation.model, model_.config());
     try_attention(context_, model_.config().transformer);
-    if (settings_.has("evaluate.clip")) open_judges(evaluation.model);
+    const bool from_pictures = settings_.has("data.source") && !settings_.has("data.tokens");
+    const bool draws = settings_.has("evaluate.clip");
+    if (!from_pictures) samples_ = read_token_files(evaluation, model_.config());
+    if (from_pictures || draws)
+      open_tokenizers(evaluation.model, from_pictures ? "data.source" : "evaluate.clip");
+    if (draws)
+      clip_ = std::make_unique<ClipScorer>(context_, settings_.path("evaluate.clip"), "evaluate.clip",
+                                           tokenizer_.get());
+    if (from_pictures) samples_ = encode_source(evaluation, model_.config(), *vae_, *tokenizer_);
+    if (!draws) vae_.reset();
 
     const DType precision = choose_precision(context_, settings_, "evaluate.precision");
     nn::ParameterSet& parameters = model_.parameters().freeze();
@@ -80,38 +53,28 @@ class DalleTest {
   std::vector<Metric> run() {
     std::vector<Metric> figures = losses();
     if (!clip_) return figures;
-    const int64_t count = std::min(settings_.integer("evaluate.num_images"), std::ssize(chosen_));
+    const int64_t count = std::min(settings_.integer("evaluate.num_images"), samples_->size());
     figures.insert(figures.end(), {{"clip_score_samples", count}, {"clip_score", mean_clip_score(count)}});
     return figures;
   }
 
  private:
-  void open_judges(const StoredModel& dalle) {
-    const io::CheckpointReader& checkpoint = dalle.checkpoint;
-    tokenizer_ =
-        find_tokenizer(context_, settings_,
-                       checkpoint.has_text(stored::kTextTokenizer) ? checkpoint.text(stored::kTextTokenizer)
-                                                                   : tokens_.format().text_tokenizer,
-                       dalle.name(), model_.config().num_text_tokens);
+  /// Of text and of pictures, which `key` needs.
+  void open_tokenizers(const StoredModel& dalle, const std::string& key) {
+    const io::TokenFormat* tokens = samples_ ? samples_->tokens() : nullptr;
+    std::string recorded = tokens != nullptr ? tokens->text_tokenizer : "";
+    if (dalle.checkpoint.has_text(stored::kTextTokenizer))
+      recorded = dalle.checkpoint.text(stored::kTextTokenizer);
+    tokenizer_ = find_tokenizer(context_, settings_, recorded, dalle.name(), model_.config().num_text_tokens);
     check_foreign_vocabulary(dalle, tokenizer_.get(), settings_.has("text.tokenizer"));
     if (!tokenizer_)
-      throw InputError(
-          "evaluate.clip needs the captions as text; name the DALL-E's tokenizer in text.tokenizer");
-    vae_ = find_vae(
-        context_, settings_,
-        {.dalle = &model_.config(), .origin = dalle.name(), .model = &dalle, .tokens = &tokens_.format()});
-    clip_ = std::make_unique<ClipScorer>(context_, settings_.path("evaluate.clip"), "evaluate.clip",
-                                         tokenizer_.get());
-  }
-
-  data::TokenBatch sample(int64_t index) const {
-    const int64_t length = model_.config().layout.text_length;
-    return tokens_.validation_samples() > 0 ? tokens_.validation_batch(chosen_[index], 1, length)
-                                            : tokens_.training_batch(chosen_[index], 1, length);
+      throw InputError(key + " needs the captions as text; name the DALL-E's tokenizer in text.tokenizer");
+    vae_ = find_vae(context_, settings_,
+                    {.dalle = &model_.config(), .origin = dalle.name(), .model = &dalle, .tokens = tokens});
   }
 
   std::vector<Metric> losses() {
-    const int64_t total = std::ssize(chosen_);
+    const int64_t total = samples_->size();
     const LossTotals sums{context_.device().zeros(DType::fp64, 1, LossTotals::kCount)};
     context_.console.start_progress("sample", total);
     for (int64_t done = 0; done < total;) {
@@ -119,7 +82,7 @@ class DalleTest {
       data::TokenBatch own;
       context_.world.together([&] {
         for (int64_t index = 0; index < passes.own().count; ++index) {
-          const data::TokenBatch one = sample(done + passes.own().first + index);
+          const data::TokenBatch one = samples_->at(done + passes.own().first + index);
           own.text.insert(own.text.end(), one.text.begin(), one.text.end());
           own.image.insert(own.image.end(), one.image.begin(), one.image.end());
         }
@@ -132,8 +95,9 @@ class DalleTest {
 
     std::vector<double> totals = context_.device().download<double>(sums.totals);
     context_.world.sum(totals);
-    std::vector<Metric> figures = dalle_loss_parts(model_, totals, total);
-    figures.insert(figures.begin(), {{"samples", total}, {"loss", dalle_loss(model_, totals, total)}});
+    std::vector<Metric> figures = samples_->counts();
+    figures.push_back({"loss", dalle_loss(model_, totals, total)});
+    for (const Metric& part : dalle_loss_parts(model_, totals, total)) figures.push_back(part);
     return figures;
   }
 
@@ -156,7 +120,7 @@ class DalleTest {
       std::vector<PictureRequest> requests;
       context_.world.together([&] {
         for (int64_t next = done; next < std::min(done + batch_ * context_.world.size(), count); ++next) {
-          const std::vector<int32_t> text = sample(next * std::ssize(chosen_) / count).text;
+          const std::vector<int32_t> text = samples_->at(next * samples_->size() / count).text;
           requests.push_back({text, rng::derive(key, next), tokenizer_->decode(text)});
         }
       });
@@ -169,9 +133,8 @@ class DalleTest {
 
   const Context& context_;
   const config::Settings& settings_;
-  data::TokenDataset tokens_;
-  std::vector<int64_t> chosen_;
   models::Dalle model_;
+  std::unique_ptr<DalleSamples> samples_;
   std::unique_ptr<data::TextTokenizer> tokenizer_;
   std::unique_ptr<ImageTokenizer> vae_;
   std::unique_ptr<ClipScorer> clip_;

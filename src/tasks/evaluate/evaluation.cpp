@@ -1,13 +1,69 @@
 #include "tasks/evaluate/evaluation.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/error.hpp"
+#include "io/file_system.hpp"
+#include "tasks/datasets/training_data.hpp"
+#include "tasks/format.hpp"
+#include "tasks/shared_source.hpp"
 
 namespace dalle::tasks {
 namespace {
 
 constexpr const char* kHeldOut = "data.validation_samples";
+constexpr const char* kSource = "data.source";
+
+/// The model's settings, with what the user says of how to read a source.
+config::Settings training_keys(const Evaluation& evaluation) {
+  config::Settings recorded = evaluation.model.settings;
+  for (const char* option : kSourceKeys) {
+    if (evaluation.settings.given(option)) recorded.set(option, evaluation.settings.value(option));
+  }
+  return recorded;
+}
+
+bool names_the_models_source(const Evaluation& evaluation) {
+  if (!evaluation.settings.has(kSource) || !evaluation.model.settings.has(kSource)) return false;
+  const std::filesystem::path named = evaluation.settings.path(kSource);
+  // Another user may not be allowed to look there.
+  const std::filesystem::path own =
+      std::filesystem::absolute(evaluation.model.settings.path(kSource) / "").lexically_normal();
+  bool same = false;
+  evaluation.context.world.on_root([&] {
+    same =
+        own == std::filesystem::absolute(named / "").lexically_normal() || own == io::real_path(named) / "";
+  });
+  return evaluation.context.world.max(same ? 1 : 0) > 0;
+}
+
+std::vector<int64_t> rows_of(const data::HoldOut& split) {
+  std::vector<int64_t> rows(split.validation_samples());
+  for (int64_t index = 0; index < std::ssize(rows); ++index) rows[index] = split.validation_row(index);
+  return rows;
+}
+
+/// Where the model's held-out samples are, if this is its data.
+std::vector<int64_t> own_held_out(const Evaluation& evaluation, const Samples& samples,
+                                  const std::string& fingerprint, const std::string& key) {
+  const StoredModel& model = evaluation.model;
+  if (!evaluation.record) {
+    if (!has_fingerprint(model, fingerprint)) return {};
+    return rows_of({samples.size(), model.settings.integer(kHeldOut)});
+  }
+  const SampleRecord& record = *evaluation.record;
+  if (record.fits(evaluation.context, samples)) return record.held_out_rows();
+  const bool named = evaluation.settings.has(key);
+  // A DALL-E counts only the pictures that could be encoded.
+  if (named && !(model.settings.task() == config::Task::train_dalle && key == kSource &&
+                 names_the_models_source(evaluation)))
+    return {};
+  SampleRecord found{.held_out = find_samples(evaluation.context, samples, record.held_out)};
+  const auto picture = [](const PlacedSample& sample) { return sample.id.picture; };
+  if (named && !std::ranges::equal(found.held_out, record.held_out, {}, picture, picture)) return {};
+  return found.held_out_rows();
+}
 
 }  // namespace
 
@@ -17,30 +73,51 @@ config::Settings Evaluation::data_settings(const std::string& key) const {
     throw InputError("evaluate needs " + key + " for " + model.name() +
                      ", since the model names no held-out samples of its own");
   }
-  config::Settings recorded = model.settings;
-  for (const char* option : kSourceKeys) {
-    if (settings.given(option)) recorded.set(option, settings.value(option));
-  }
-  return recorded;
+  return training_keys(*this);
 }
 
-int64_t Evaluation::held_out(const std::string& data_fingerprint) const {
-  const io::CheckpointReader& checkpoint = model.checkpoint;
-  const bool trained_on = checkpoint.has_attribute(stored::kDataFingerprint) &&
-                          checkpoint.string(stored::kDataFingerprint) == data_fingerprint;
-  const std::string key = model.settings.task() == config::Task::train_dalle ? "data.tokens" : "data.source";
-  if (!trained_on && !settings.has(key)) {
+std::unique_ptr<data::PictureSource> Evaluation::open_source(data::Captions captions) const {
+  const auto is_trainings_alone = [&](const char* key) {
+    return model.settings.has(key) && !settings.given(key);
+  };
+  if (!settings.has(kSource) || std::ranges::none_of(kSourceKeys, is_trainings_alone))
+    return open_shared_source(context, data_settings(kSource), captions);
+  config::Settings own = training_keys(*this);
+  own.set(kSource, settings.value(kSource));
+  if (names_the_models_source(*this)) return open_shared_source(context, own, captions);
+  try {
+    // It may have moved.
+    Console silent(false);
+    auto source = open_shared_source({context.world, context.backend, silent}, own, captions);
+    if (record && !record->held_out.empty() ? record->fits(context, *samples_of(context, *source, captions))
+                                            : has_fingerprint(model, source->fingerprint()))
+      return source;
+  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): those keys do not suit other data.
+  }
+  return open_shared_source(context, settings, captions);
+}
+
+Evaluation::Split Evaluation::split(const Samples& samples, const std::string& fingerprint,
+                                    const std::string& key) const {
+  std::vector<int64_t> own = own_held_out(*this, samples, fingerprint, key);
+  if (own.empty() && !settings.has(key)) {
     throw InputError("the data in the " + key + " of " + model.name() +
                      " is not what it was trained on, so its held-out samples are unknown; set " + key);
   }
-  const int64_t in_training = trained_on ? model.settings.integer(kHeldOut) : 0;
-  const int64_t count = settings.given(kHeldOut) ? settings.integer(kHeldOut) : in_training;
-  if (trained_on && (count == 0 || count != in_training)) {
-    context.console.warning("the model was trained on samples of these names, so the figures may flatter it");
-  } else if (trained_on) {
-    context.console.info("using the " + std::to_string(count) + " samples that training held out");
+  if (!own.empty() &&
+      (!settings.given(kHeldOut) || settings.integer(kHeldOut) == model.settings.integer(kHeldOut))) {
+    context.console.info("using the " + std::to_string(own.size()) + " samples that training held out");
+    return {std::move(own), true};
   }
-  return count;
+  if (!record && has_fingerprint(model, fingerprint))
+    context.console.warning("the model was trained on samples of these names, so the figures may flatter it");
+  return {rows_of({samples.size(), settings.integer(kHeldOut)})};
+}
+
+void Evaluation::warn_of_trained(int64_t samples) const {
+  if (samples == 0) return;
+  context.console.warning("the model was trained on at least " + format_count(samples) +
+                          " of these samples, so the figures may flatter it");
 }
 
 std::vector<int64_t> Evaluation::choose(int64_t available) const {
@@ -51,26 +128,6 @@ std::vector<int64_t> Evaluation::choose(int64_t available) const {
   for (int64_t index = 0; index < count; ++index)
     indices[index] = index * (available / count) + index * (available % count) / count;
   return indices;
-}
-
-void in_turns(const Context& context, std::string_view label, int64_t total, int64_t batch,
-              const std::function<void(comm::Range, MessageWriter&)>& work,
-              const std::function<void(MessageReader&)>& collect) {
-  const comm::World& world = context.world;
-  if (!label.empty()) context.console.start_progress(label, total);
-  for (int64_t done = 0; done < total;) {
-    const int64_t first = done + world.rank() * batch;
-    MessageWriter message;
-    world.together([&] {
-      if (first < total) work({first, std::min(batch, total - first)}, message);
-    });
-    for (const std::string& bytes : world.all_gather(message.bytes())) {
-      for (MessageReader reader(bytes); !reader.empty();) collect(reader);
-    }
-    done = std::min(done + world.size() * batch, total);
-    if (!label.empty()) context.console.progress(done);
-  }
-  if (!label.empty()) context.console.finish_progress();
 }
 
 }  // namespace dalle::tasks

@@ -6,28 +6,27 @@
 
 #include "base/error.hpp"
 #include "data/parallel_for.hpp"
-#include "data/sample_order.hpp"
+
 #include "tasks/format.hpp"
 #include "tasks/shared_source.hpp"
 
 namespace dalle::tasks {
 
 PictureSet::PictureSet(const Evaluation& evaluation, data::Captions captions)
-    : evaluation_(evaluation),
-      captions_(captions),
-      source_(open_shared_source(evaluation.context, evaluation.data_settings("data.source"), captions)) {
-  const int64_t held_out = evaluation.held_out(source_->fingerprint());
-  rows_ = evaluation.choose(held_out > 0 ? held_out : source_->size());
-  if (held_out == 0) return;
-  const data::HoldOut split(source_->size(), held_out);
-  for (int64_t& row : rows_) row = split.validation_row(row);
+    : evaluation_(evaluation), captions_(captions), source_(evaluation.open_source(captions)) {
+  const Evaluation::Split split = evaluation.split(*samples_of(evaluation.context, *source_, captions),
+                                                   source_->fingerprint(), "data.source");
+  is_the_models_hold_out_ = split.is_the_models;
+  rows_ = evaluation.choose(split.held_out.empty() ? source_->size() : std::ssize(split.held_out));
+  if (split.held_out.empty()) return;
+  for (int64_t& row : rows_) row = split.held_out[row];
 }
 
 PictureSet::Batch PictureSet::load(comm::Range range, io::PictureShape shape) const {
   std::vector<data::Sample> samples(range.count);
   data::parallel_for(range.count, evaluation_.context.backend.threads, [&](int64_t index) {
-    samples[index] =
-        load_sample(*source_, rows_[range.first + index], {.shape = shape, .captions = captions_});
+    samples[index] = load_sample(*source_, rows_[range.first + index],
+                                 {.shape = shape, .captions = captions_, .marks = true});
   });
   Batch batch{std::move(samples)};
   for (const data::Sample& sample : batch.samples) {
@@ -48,6 +47,7 @@ std::vector<Metric> PictureSet::visit(
                             const int64_t first = (turn * world.size() + world.rank()) * batch;
                             return load({first, std::min(batch, total - first)}, shape);
                           });
+  double trained = 0;
   const auto sort_out = [&](comm::Range, MessageWriter& message) {
     auto [pixels, loaded] = feed.next();
     std::vector<data::Sample>& samples = loaded.samples;
@@ -58,6 +58,8 @@ std::vector<Metric> PictureSet::visit(
     }
     std::erase_if(samples, [](const data::Sample& sample) { return sample.bad.has_value(); });
     if (samples.empty()) return;
+    for (const data::Sample& sample : samples)
+      trained += evaluation_.was_trained_on({.picture = sample.mark.checksum}) ? 1 : 0;
     message.put(false);
     work(std::move(samples), pixels, message);
   };
@@ -78,6 +80,8 @@ std::vector<Metric> PictureSet::visit(
   if (skipped > 0)
     evaluation_.context.console.warning(format_count(skipped) + " sample(s) are left out, such as " +
                                         example);
+  world.sum({&trained, 1});
+  if (!is_the_models_hold_out_) evaluation_.warn_of_trained(static_cast<int64_t>(trained));
   return {{"samples", total - skipped}, {"skipped_samples", skipped}};
 }
 

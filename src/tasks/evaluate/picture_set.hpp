@@ -14,8 +14,11 @@ class PictureSet {
 
   int64_t size() const { return std::ssize(rows_); }
 
+  bool is_the_models_hold_out() const { return is_the_models_hold_out_; }
+
   /// As in_turns, with each batch's readable samples and their centres on the device. Returns the counts
-  /// `samples` and `skipped_samples`, and throws InputError if none or too few can be read.
+  /// `samples` and `skipped_samples`, and throws InputError if none or too few can be read. Warns of trained
+  /// samples.
   std::vector<Metric> visit(
       io::PictureShape shape, int64_t batch,
       const std::function<void(std::vector<data::Sample>, const Tensor&, MessageWriter&)>& work,
@@ -33,6 +36,7 @@ class PictureSet {
   data::Captions captions_;
   std::unique_ptr<data::PictureSource> source_;
   std::vector<int64_t> rows_;
+  bool is_the_models_hold_out_ = false;
 };
 
 }  // namespace dalle::tasks

@@ -15,6 +15,7 @@ class TextTokenizer;
 namespace dalle::tasks {
 
 class ImageTokenizer;
+class TrainingData;
 
 /// Cuts this rank's share of a batch into as many parts as the largest share needs. The last may be empty.
 std::vector<comm::Range> micro_batches(const comm::World& world, int64_t batch_size,
@@ -76,7 +77,7 @@ struct BatchPlan {
 class Course : public Objective {
  public:
   virtual int64_t training_samples() const = 0;
-  virtual std::string data_fingerprint() const = 0;
+  virtual const TrainingData& training_data() const = 0;
   /// Throws InputError if the model's ids mean something else than the data's.
   virtual void check_vocabularies(const StoredModel&) const {}
 

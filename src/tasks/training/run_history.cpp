@@ -233,7 +233,8 @@ void RunHistory::take_over_folder() {
   folder_.point_latest();
 }
 
-void RunHistory::check_changes(const config::Settings& settings, const std::string& data_fingerprint) const {
+void RunHistory::check_changes(const config::Settings& settings, const std::string& data_fingerprint,
+                               const std::string& data_change) const {
   std::vector<std::string> forbidden;
   std::vector<std::string> guarded;
   for (const config::Difference& change : differences(resumed_->settings, settings)) {
@@ -244,9 +245,10 @@ void RunHistory::check_changes(const config::Settings& settings, const std::stri
     throw InputError("output holds a checkpoint of another model, " + resumed_->name() + ": " +
                      config::join(forbidden, "; ") + ". Restore those settings, or choose another output");
   }
-  if (resumed_->checkpoint.string(stored::kDataFingerprint) != data_fingerprint) {
+  if (resumed_->checkpoint.string(stored::kDataFingerprint) != data_fingerprint || !data_change.empty()) {
     const bool tokens = settings.task() == config::Task::train_dalle;
-    guarded.push_back(std::string(tokens ? "data.tokens" : "data.source") + " holds other data");
+    guarded.push_back(std::string(tokens ? "data.tokens" : "data.source") + " holds other data" +
+                      (data_change.empty() ? "" : " (" + data_change + ")"));
   }
   if (guarded.empty()) return;
   if (!settings.flag("train.allow_changes")) {

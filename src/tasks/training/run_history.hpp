@@ -48,7 +48,9 @@ class RunHistory {
   void take_over_folder();
 
   /// Throws InputError if `settings` or the data differ from the checkpoint's by more than is allowed.
-  void check_changes(const config::Settings& settings, const std::string& data_fingerprint) const;
+  /// `data_change` names a change that the fingerprint may not show.
+  void check_changes(const config::Settings& settings, const std::string& data_fingerprint,
+                     const std::string& data_change = "") const;
 
  private:
   void lock_existing_folder();

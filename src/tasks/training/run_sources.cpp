@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "config/recorded_paths.hpp"
 #include "config/values.hpp"
+#include "tasks/encoding/into_run.hpp"
 #include "tasks/stored_model.hpp"
 #include "tasks/training/run_record.hpp"
 
@@ -37,7 +38,13 @@ void follow_record(config::Sources& sources) {
   if (!has_record(folder)) return add("output", folder.root().string());
   const auto recorded = config::Settings::from_toml(sources.file->text, sources.file->name);
   const config::Settings moved = config::relocated(recorded, folder.root());
+  // Without data.tokens, the run compares its pictures with the token file that it made of them.
+  std::string& text = sources.file->text;
+  const std::size_t tokens_line = text.find("\ntokens = [");
+  const bool from_source = tokens_line != std::string::npos && has_source_of_own_tokens(moved);
+  if (from_source) text.erase(tokens_line + 1, text.find("]\n", tokens_line) - tokens_line);
   for (const std::string_view key : moved.keys()) {
+    if (from_source && key == "data.tokens") continue;
     if (config::known_setting(key).is_path() && (key == "output" || moved.value(key) != recorded.value(key)))
       add(key, moved.value(key));
   }

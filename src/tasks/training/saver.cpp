@@ -5,6 +5,7 @@
 
 #include "base/error.hpp"
 #include "kernels/host/memory.hpp"
+#include "tasks/datasets/training_data.hpp"
 #include "tasks/device_fit.hpp"
 #include "tasks/duration.hpp"
 #include "tasks/format.hpp"
@@ -105,6 +106,7 @@ void Saver::begin(Request request) {
 
   const std::filesystem::path staging = folder_.staging_folder(save.request.step);
   context_.world.on_root([&] { folder_.begin_save(save.request.step); });
+  course_.training_data().record(staging, newest_, save.contents);
   course_.complete_checkpoint(staging, newest_, save.contents);
   zero::StateWriter& writer = save.writer.emplace(engine_, staging);
   if (save.request.in_background) {

@@ -7,6 +7,7 @@
 #include "io/file.hpp"
 #include "models/dalle_decoder.hpp"
 #include "tasks/dalle_config.hpp"
+#include "tasks/datasets/training_data.hpp"
 #include "tasks/device_fit.hpp"
 #include "tasks/find_tokenizer.hpp"
 #include "tasks/find_vae.hpp"
@@ -24,16 +25,11 @@ namespace fs = std::filesystem;
 
 /// Opens the token files and records their sizes in the settings.
 data::TokenDataset open_tokens(const Context& context, config::Settings& settings) {
-  data::TokenDatasetOptions options{.validation_samples = settings.integer("data.validation_samples"),
-                                    .seed = static_cast<std::uint64_t>(settings.integer("seed")),
-                                    .batch_size = settings.integer("train.batch_size")};
-  for (const fs::path& path : settings.paths("data.tokens")) options.files.push_back(path.string());
-  if (!context.world.is_root()) options.scan_at_start_ids = 0;
-  std::optional<data::TokenDataset> tokens;
-  context.world.together([&] { tokens.emplace(options); });
-
-  record_token_format(tokens->format(), settings);
-  return std::move(*tokens);
+  data::TokenDataset tokens = open_token_files(context, settings,
+                                               {.seed = static_cast<std::uint64_t>(settings.integer("seed")),
+                                                .batch_size = settings.integer("train.batch_size")});
+  record_token_format(tokens.format(), settings);
+  return tokens;
 }
 
 class DalleCourse : public Course {
@@ -46,7 +42,9 @@ class DalleCourse : public Course {
         origin_(tokens_.files().front().string()),
         model_(dalle_config(settings)),
         tokenizer_(find_tokenizer(context, settings, tokens_.format().text_tokenizer, origin_,
-                                  model_.config().num_text_tokens)) {
+                                  model_.config().num_text_tokens)),
+        data_(context, settings, history, tokens_) {
+    tokens_.hold_out(data_.hold_out());
     try_attention(context, model_.config().transformer);
     vae_ = find_vae(context, settings,
                     {.dalle = &model_.config(),
@@ -61,7 +59,7 @@ class DalleCourse : public Course {
 
   nn::ParameterSet& parameters() override { return model_.parameters(); }
   int64_t training_samples() const override { return tokens_.training_samples(); }
-  std::string data_fingerprint() const override { return tokens_.fingerprint(); }
+  const TrainingData& training_data() const override { return data_; }
   const data::TextTokenizer* tokenizer() const override { return tokenizer_.get(); }
   const ImageTokenizer* vae() const override { return vae_.get(); }
 
@@ -219,6 +217,7 @@ class DalleCourse : public Course {
   std::string origin_;
   models::Dalle model_;
   std::unique_ptr<data::TextTokenizer> tokenizer_;
+  TrainingData data_;
   std::unique_ptr<ImageTokenizer> vae_;
   std::vector<std::string> prompts_;
   std::vector<PictureRequest> requests_;

@@ -3,6 +3,7 @@
 
 #include "base/error.hpp"
 #include "data/picture_loader.hpp"
+#include "tasks/datasets/training_data.hpp"
 #include "tasks/image_tokenizer.hpp"
 #include "tasks/reconstruction_error.hpp"
 #include "tasks/shared_source.hpp"
@@ -22,20 +23,21 @@ constexpr double kCollapsedShare = 0.1;
 
 class VaeCourse : public Course {
  public:
-  VaeCourse(const Context& context, const config::Settings& settings)
+  VaeCourse(const Context& context, const config::Settings& settings, const RunHistory& history)
       : context_(context),
         settings_(settings),
         vae_(vae_config(settings)),
         source_(open_shared_source(context, settings, data::Captions::kIgnored)),
+        data_(context, settings, history, *source_, data::Captions::kIgnored),
         loader_(*source_,
                 loader_options(context, settings,
                                {static_cast<int>(config().image_size), static_cast<int>(config().channels)},
-                               data::Captions::kIgnored)),
+                               data::Captions::kIgnored, data_.hold_out())),
         bad_samples_(context, settings, *source_) {}
 
   nn::ParameterSet& parameters() override { return vae_.parameters(); }
   int64_t training_samples() const override { return loader_.training_samples(); }
-  std::string data_fingerprint() const override { return source_->fingerprint(); }
+  const TrainingData& training_data() const override { return data_; }
 
   void rehearse(nn::Pass& pass, int64_t samples, const LossTotals& totals) const override {
     vae_.loss(pass, rehearsal_pixels(pass, samples, config().image_size, config().channels), 1,
@@ -175,6 +177,7 @@ class VaeCourse : public Course {
   const config::Settings& settings_;
   models::DiscreteVae vae_;
   std::unique_ptr<data::PictureSource> source_;
+  TrainingData data_;
   data::PictureLoader loader_;
   BadSampleWatch bad_samples_;
   std::vector<io::Picture> shown_;  // the pictures of the previews, on rank 0
@@ -189,7 +192,7 @@ class VaeCourse : public Course {
 
 void train_vae(const Context& context, config::Settings settings) {
   RunHistory history(context, settings);
-  VaeCourse course(context, settings);
+  VaeCourse course(context, settings, history);
   train(context, settings, history, course);
 }
 

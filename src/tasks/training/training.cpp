@@ -10,6 +10,7 @@
 #include "config/recorded_paths.hpp"
 #include "io/file_system.hpp"
 #include "tasks/blame.hpp"
+#include "tasks/datasets/training_data.hpp"
 #include "tasks/duration.hpp"
 #include "tasks/format.hpp"
 #include "tasks/stop_request.hpp"
@@ -92,7 +93,7 @@ class Training {
         return;
       } catch (const InputError& error) {
         history.fall_back(error.what());
-        history.check_changes(settings_, course_.data_fingerprint());
+        history.check_changes(settings_, course_.training_data().fingerprint());
       }
     }
     set_initial_weights(context_, settings_, history.initial(), engine_);
@@ -176,7 +177,7 @@ class Training {
     context_.world.note(position_.step + 1, "training");
     seek_next_batch();
     position_ = {position_.step + 1, position_.samples + options_.batch_size};
-    const bool validates = settings_.integer("data.validation_samples") > 0 && is_due("train.validate_every");
+    const bool validates = course_.training_data().validation_samples() > 0 && is_due("train.validate_every");
     const bool logs = validates || is_due("train.log_every");
 
     const Clock::time_point start = Clock::now();
@@ -303,7 +304,7 @@ class Training {
                               {stored::kConfig, recorded_settings_},
                               {stored::kKind, model_kind(settings_.task())},
                               {stored::kDataPosition, position_.samples},
-                              {stored::kDataFingerprint, course_.data_fingerprint()},
+                              {stored::kDataFingerprint, course_.training_data().fingerprint()},
                               {stored::kLastStep, last_step_},
                               {stored::kMilestones, milestones_text(schedule_->retention().earlier)},
                               {stored::kRanks, int64_t{context_.world.size()}}};
@@ -315,7 +316,7 @@ class Training {
   void validate(std::vector<Metric>& metrics) {
     context_.world.note(position_.step, "validating");
     engine_.settle();
-    const int64_t samples = settings_.integer("data.validation_samples");
+    const int64_t samples = course_.training_data().validation_samples();
     std::string line;
     for (const Metric& metric : course_.validate({engine_, samples, options_.micro_batch_size})) {
       line += (line.empty() ? "" : ", ") + metric.name + " " + metric_text(metric);
@@ -357,7 +358,7 @@ class Training {
 
 void train(const Context& context, config::Settings& settings, RunHistory& history, Course& course) {
   if (const StoredModel* resumed = history.resumed()) {
-    history.check_changes(settings, course.data_fingerprint());
+    history.check_changes(settings, course.training_data().fingerprint(), course.training_data().change());
     course.check_vocabularies(*resumed);
   }
   if (const StoredModel* initial = history.initial()) course.check_vocabularies(*initial);

@@ -1,0 +1,221 @@
+#include "tasks/datasets/training_data.hpp"
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "base/error.hpp"
+#include "config/text.hpp"
+#include "data/parallel_for.hpp"
+#include "io/file.hpp"
+#include "io/file_system.hpp"
+#include "tasks/datasets/token_check.hpp"
+#include "tasks/format.hpp"
+#include "tasks/in_turns.hpp"
+#include "tasks/shared_source.hpp"
+
+namespace dalle::tasks {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kValidationSamples = "data.validation_samples";
+constexpr const char* kSourceMarks = "source.h5";
+constexpr const char* kTokenMarks = "data_files";
+
+/// The split of a new run.
+SampleRecord spread_evenly(const Context& context, const Samples& samples, int64_t held_out) {
+  const data::HoldOut split(samples.size(), held_out);
+  std::vector<int64_t> rows(held_out);
+  for (int64_t index = 0; index < held_out; ++index) rows[index] = split.validation_row(index);
+  SampleRecord record{.samples = samples.size()};
+  for (std::size_t at = 0; const SampleId& id : identify(context, samples, rows))
+    record.held_out.push_back({rows[at++], id});
+  return record;
+}
+
+/// For a model without a record, on the data that it was trained on.
+SampleRecord record_for(const Context& context, const StoredModel& model, const Samples& samples) {
+  SampleRecord record = spread_evenly(context, samples, model.settings.integer(kValidationSamples));
+  record.trained.add(context, samples, record.hold_out());
+  return record;
+}
+
+/// The first sample whose captions version 0.1.0 read otherwise, as a change; empty if there is none.
+std::string first_misread(const Context& context, const data::PictureSource& source) {
+  const auto look = [&](comm::Range range, MessageWriter& message) {
+    std::vector<char> misread(range.count);
+    data::parallel_for(range.count, context.backend.threads,
+                       [&](int64_t at) { misread[at] = source.was_misread(range.first + at) ? 1 : 0; });
+    if (const auto first = std::ranges::find(misread, 1); first != misread.end())
+      message.put(source.key(range.first + (first - misread.begin())));
+  };
+  std::string change;
+  in_turns(context, "", source.size(), 1024, look, [&](MessageReader& message) {
+    const auto key = message.take<std::string>();
+    if (change.empty()) change = "version 0.1.0 read other captions for " + config::printable(key);
+  });
+  return change;
+}
+
+}  // namespace
+
+bool has_fingerprint(const StoredModel& model, const std::string& fingerprint) {
+  return model.checkpoint.has_attribute(stored::kDataFingerprint) &&
+         model.checkpoint.string(stored::kDataFingerprint) == fingerprint;
+}
+
+TrainingData::TrainingData(const Context& context, const config::Settings& settings,
+                           const RunHistory& history, const data::PictureSource& source,
+                           data::Captions captions)
+    : context_(context), fingerprint_(source.fingerprint()) {
+  const StoredModel* resumed = history.resumed();
+  const auto earlier =
+      resumed != nullptr ? open_marks(context, resumed->checkpoint.folder() / kSourceMarks) : std::nullopt;
+  source_ = check_source(context, settings, source, captions, {.some_pictures = true}, earlier);
+  change_ = source_->change;
+  if (resumed != nullptr && captions == data::Captions::kRequired && !SampleRecord::in(resumed->checkpoint))
+    change_ = first_misread(context, source);
+  if (resumed != nullptr && source_->is_current) current_marks_ = resumed->checkpoint.folder();
+  split(settings, history, *samples_of(context, source, captions),
+        [&](const StoredModel& model) -> std::optional<SampleRecord> {
+          Console silent(false);
+          const auto own =
+              open_shared_source({context.world, context.backend, silent}, model.settings, captions);
+          if (!has_fingerprint(model, own->fingerprint())) return std::nullopt;
+          return record_for(context, model, *samples_of(context, *own, captions));
+        });
+}
+
+TrainingData::TrainingData(const Context& context, const config::Settings& settings,
+                           const RunHistory& history, const data::TokenDataset& tokens)
+    : context_(context), fingerprint_(tokens.fingerprint()) {
+  const StoredModel* resumed = history.resumed();
+  const bool is_marked = resumed != nullptr && resumed->checkpoint.has_attribute(kTokenMarks);
+  TokenCheck check =
+      check_token_files(context, tokens, is_marked ? resumed->checkpoint.string(kTokenMarks) : "");
+  token_marks_ = std::move(check.marks);
+  change_ = std::move(check.change);
+  split(settings, history, *samples_of(tokens), [&](const StoredModel& model) -> std::optional<SampleRecord> {
+    // A run that has encoded its pictures again keeps the earlier file for this.
+    config::Settings recorded = model.settings;
+    const fs::path kept = settings.path("output") / kEarlierTokens;
+    bool is_kept = false;
+    context.world.on_root([&] { is_kept = io::is_file(kept); });
+    if (context.world.max(is_kept ? 1 : 0) > 0) recorded.set("data.tokens", kept.string());
+    const data::TokenDataset own = open_token_files(context, recorded, {.scan_at_start_ids = 0});
+    if (!has_fingerprint(model, own.fingerprint())) return std::nullopt;
+    return record_for(context, model, *samples_of(own));
+  });
+}
+
+bool TrainingData::is_data_of(const StoredModel& model) const {
+  return change_.empty() && has_fingerprint(model, fingerprint_);
+}
+
+void TrainingData::split(const config::Settings& settings, const RunHistory& history, const Samples& samples,
+                         const Recover& recover) {
+  const int64_t wanted = settings.integer(kValidationSamples);
+  const StoredModel* resumed = history.resumed();
+  record_.samples = data::HoldOut(samples.size(), wanted).rows();
+  if (resumed != nullptr) {
+    const bool differs = !is_data_of(*resumed) || resumed->settings.integer(kValidationSamples) != wanted;
+    // Such a run is about to be refused.
+    if (differs && !settings.flag("train.allow_changes")) return;
+    return continue_split(*resumed, wanted, samples, recover);
+  }
+  if (const StoredModel* parent = history.initial()) {
+    inherit_split(*parent, wanted, samples);
+  } else {
+    record_ = spread_evenly(context_, samples, wanted);
+  }
+  record_.trained.add(context_, samples, hold_out());
+}
+
+void TrainingData::continue_split(const StoredModel& resumed, int64_t wanted, const Samples& samples,
+                                  const Recover& recover) {
+  std::optional<SampleRecord> earlier = SampleRecord::in(resumed.checkpoint);
+  if (!earlier && has_fingerprint(resumed, fingerprint_)) earlier = record_for(context_, resumed, samples);
+  try {
+    if (!earlier && wanted > 0) earlier = recover(resumed);
+  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): that data is gone, as the warning says.
+  }
+  if (earlier) record_ = std::move(*earlier);
+  const int64_t held_before = validation_samples();
+  if (!is_data_of(resumed)) {
+    record_.samples = samples.size();
+    record_.held_out = find_samples(context_, samples, record_.held_out);
+  }
+  if (earlier) {
+    keep_at_most(wanted, resumed);
+  } else if (wanted > 0) {
+    context_.console.warning("there are no more held-out figures: " + resumed.name() +
+                             " does not record which samples it held out, and its data has changed. A "
+                             "checkpoint that is saved on the earlier data records them");
+  }
+  if (!is_data_of(resumed) || validation_samples() < held_before)
+    record_.trained.add(context_, samples, hold_out());
+}
+
+// The parent's held-out samples are the only ones of its data that it has not seen.
+void TrainingData::inherit_split(const StoredModel& parent, int64_t wanted, const Samples& samples) {
+  std::optional<SampleRecord> earlier = SampleRecord::in(parent.checkpoint);
+  if (!earlier && is_data_of(parent)) earlier = record_for(context_, parent, samples);
+  if (earlier && wanted > 0) {
+    record_.held_out = earlier->fits(context_, samples) ? earlier->held_out
+                                                        : find_samples(context_, samples, earlier->held_out);
+  }
+  if (earlier && !record_.held_out.empty() && 2 * record_.held_out.size() >= earlier->held_out.size()) {
+    keep_at_most(wanted, parent);
+  } else {
+    record_ = spread_evenly(context_, samples, wanted);
+    if (earlier && std::ranges::any_of(record_.held_out, [&](const PlacedSample& sample) {
+          return earlier->trained.contains(sample.id);
+        })) {
+      context_.console.warning(
+          parent.name() + " was trained on samples that this run holds out, so the figures may flatter it");
+    }
+  }
+  if (earlier) record_.trained = std::move(earlier->trained);
+}
+
+void TrainingData::keep_at_most(int64_t wanted, const StoredModel& earlier) {
+  const int64_t found = validation_samples();
+  if (found < wanted) {
+    context_.console.notice(std::string(kValidationSamples) + " is " + std::to_string(wanted) + ", but " +
+                            format_count(found) + " are held out: those that " + earlier.name() +
+                            " held out and that are still there. It may have been trained on any other");
+    return;
+  }
+  for (int64_t index = 0; index < wanted; ++index)
+    record_.held_out[index] = record_.held_out[index * found / wanted];
+  record_.held_out.resize(wanted);
+}
+
+void TrainingData::record(const fs::path& folder, const std::optional<fs::path>& previous,
+                          io::CheckpointContents& contents) const {
+  record_.write(contents);
+  if (!source_) {
+    contents.attributes[kTokenMarks] = token_marks_;
+    return;
+  }
+  context_.world.on_root([&] {
+    try {
+      if (const std::optional<fs::path>& marked = previous ? previous : current_marks_)
+        return io::link_or_copy(*marked / kSourceMarks, folder / kSourceMarks);
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): the user may have moved that checkpoint away.
+    }
+    source_->marks.save(folder / kSourceMarks);
+  });
+}
+
+data::TokenDataset open_token_files(const Context& context, const config::Settings& settings,
+                                    data::TokenDatasetOptions options) {
+  for (const fs::path& path : settings.paths("data.tokens")) options.files.push_back(path.string());
+  if (!context.world.is_root()) options.scan_at_start_ids = 0;
+  std::optional<data::TokenDataset> tokens;
+  context.world.together([&] { tokens.emplace(options); });
+  return std::move(*tokens);
+}
+
+}  // namespace dalle::tasks

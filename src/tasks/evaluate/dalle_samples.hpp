@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "data/text_tokenizer.hpp"
+#include "data/token_dataset.hpp"
+#include "models/dalle.hpp"
+#include "tasks/evaluate/evaluation.hpp"
+#include "tasks/image_tokenizer.hpp"
+
+namespace dalle::tasks {
+
+/// The rows of ids that a DALL-E is measured on.
+class DalleSamples {
+ public:
+  virtual ~DalleSamples() = default;
+
+  virtual int64_t size() const = 0;
+  virtual data::TokenBatch at(int64_t index) const = 0;
+  /// `samples`, and for pictures `skipped_samples`.
+  virtual std::vector<Metric> counts() const = 0;
+  /// Null for pictures.
+  virtual const io::TokenFormat* tokens() const { return nullptr; }
+};
+
+/// Both are collective. The first throws InputError if the ids mean something else than the model's.
+std::unique_ptr<DalleSamples> read_token_files(const Evaluation& evaluation,
+                                               const models::DalleConfig& config);
+/// The centre and the first caption of each picture in data.source.
+std::unique_ptr<DalleSamples> encode_source(const Evaluation& evaluation, const models::DalleConfig& config,
+                                            const ImageTokenizer& vae, const data::TextTokenizer& tokenizer);
+
+}  // namespace dalle::tasks
