@@ -55,7 +55,10 @@ CASES: dict[str, dict[str, Any]] = {
     "learnt BPE": {},
     **{path.name: {"text.tokenizer": str(path)} for path in FILES},
     "more ids than tokens": {"model.num_text_tokens": 1000},
-    "more ids than added tokens": {"text.tokenizer": str(TOKENIZERS / "bert.json"), "model.num_text_tokens": 999},
+    "more ids than added tokens": {
+        "text.tokenizer": str(TOKENIZERS / "bert.json"),
+        "model.num_text_tokens": 999,
+    },
     "end id 2": {"text.tokenizer": str(TOKENIZERS / "yttm.model"), "model.eos_token_id": 2},
     "ordinary tokens as markers": {"model.bos_token_id": ord("r") + 1, "model.eos_token_id": ord("!") + 1},
 }
