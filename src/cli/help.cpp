@@ -94,7 +94,8 @@ dalle_hpc generate --set generate.model=runs/birds --set output=drawn --set 'gen
 | `--set` | A bare word is a string, so `generate.prompts=a bird, flying` is one prompt. Lists of numbers or choices split at commas. |
 | Paths | Relative to the working directory. `~/` and `${VARIABLE}` expand, and an unset or empty variable is an error. `$${` is a plain `${`. |
 | Unknown keys | An error, with the nearest known key. |
-| Keys of other tasks | A section that the task does not read is passed over, so one file can serve several tasks. The other model's `[model]` keys are an error. Other keys without effect get a notice. |
+| Keys of other tasks | A section that the task does not read is passed over, so one file can serve several tasks. The other model's `[model]` keys are an error. |
+| Keys without effect | A key that the task, another setting or the data leaves without effect gets a notice and is not recorded. A file that only repeats its default gets no notice. |
 | The record | A run's `input.toml` holds every setting in force, with absolute paths. Run as it is, it continues the run in its own folder. |
 | On resume | When `output` holds a checkpoint, a key may differ from it *freely*, only with `train.allow_changes = true` (*if allowed*), or *never*. One that is not given has the checkpoint's value, unless it is *per job*. Data files are compared by content, so they may move. |
 )";

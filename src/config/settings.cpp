@@ -104,6 +104,7 @@ void Settings::set(std::string_view key, Value value) {
                      "; remove the key");
   }
   values_[name] = std::move(value);
+  if (key == "train.steps") rule_out("train.epochs");
 }
 
 bool Settings::rule_out(std::string_view key) {
