@@ -30,7 +30,8 @@ namespace limits {
 constexpr std::int64_t kMebi = std::int64_t{1} << 20;
 
 // clang-format off
-inline constexpr Limit kSettingsFile{"A file of settings: TOML, DeepSpeed's JSON, a VQGAN's YAML", 4 * kMebi, "bytes"};
+inline constexpr Limit kSettingsFile{"A file of settings: TOML, or DeepSpeed's JSON", 4 * kMebi, "bytes"};
+inline constexpr Limit kYamlFile{"A VQGAN's YAML", kMebi, "bytes"};
 inline constexpr Limit kNesting{"Any JSON, and dotted keys in TOML", 64, "levels of nesting"};
 inline constexpr Limit kJsonValues{"A JSON text, or one row of a table in JSON", 1'000'000, "values"};
 inline constexpr Limit kThreads{"`threads`, or `OMP_NUM_THREADS`", 4096, "threads"};
@@ -73,8 +74,8 @@ inline constexpr Limit kPickleNesting{"A pickle's objects", 200, "levels of nest
 inline constexpr Limit kZipDirectory{"The zip directory of a `.pt`", 32 * kMebi, "bytes"};
 
 inline constexpr Limit kTensorElements{"A weight of a model", kMebi * kMebi, "elements"};
-inline constexpr Limit kSequence{"DALL-E's text and grid together", 131'072, "positions"};
-inline constexpr Limit kPatternedGrid{"Its grid, under any attention but `full`", 16'384, "codes"};
+inline constexpr Limit kSequence{"DALL-E's text and grid together; CLIP's patches", 131'072, "positions"};
+inline constexpr Limit kPatternedGrid{"DALL-E's grid, under any attention but `full`", 16'384, "codes"};
 inline constexpr Limit kModelTable{"Its table of rotary angles, or of `sparse` blocks", 64 * kMebi, "values"};
 inline constexpr Limit kPassTokens{"A micro-batch", 16 * kMebi, "tokens"};
 inline constexpr Limit kOffloadedBytes{"What one rank offloads", kMebi * kMebi, "bytes"};
@@ -82,7 +83,7 @@ inline constexpr Limit kRankedBytes{"The pictures that `generate.clip` keeps for
 inline constexpr Limit kShownRows{"`inspect --rows`", 256, "rows"};
 
 inline constexpr std::array kAll{
-    kSettingsFile, kNesting, kJsonValues, kThreads, kPatternNames, kPatternBytes,
+    kSettingsFile, kYamlFile, kNesting, kJsonValues, kThreads, kPatternNames, kPatternBytes,
     kPictureFile, kPicturePixels, kJpegScans, kCaptionBytes, kCaptions, kTableLine, kTableColumns, kTableFields,
     kListFile, kPrompts, kPreviewPrompts,
     kTokenizerFile, kTokenizerValues, kVocabulary, kSpellings,

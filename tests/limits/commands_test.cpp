@@ -27,6 +27,13 @@ visual_heads = 1
 visual_patch_size = 4
 )";
 
+constexpr const char* kPlanInput = R"(
+task = "train_dalle"
+device = "cpu"
+text.max_length = 256
+model = { num_text_tokens = 99, num_image_tokens = 99, image_rows = 4, image_columns = 4 }
+)";
+
 /// Each rank has 2 GiB of address space, so whatever is allocated before it is checked ends the test.
 class Capped : public Program {
  protected:
@@ -34,6 +41,7 @@ class Capped : public Program {
     wrapper_ = {"prlimit", "--as=2147483648", "--stack=8388608"};
     write_pictures(12);
     folder_.write("clip.toml", kClipInput);
+    folder_.write("plan.toml", kPlanInput);
   }
 
   /// One message, exit code 2, and nothing written.
@@ -49,11 +57,7 @@ class Capped : public Program {
 
   Outcome plan(const Words& overrides, Words words = {}) const {
     for (const std::string& setting : overrides) words = words + Words{"--set", setting};
-    return run(0, Words{"plan", "--json", "--set", "task=train_dalle", "--set", "device=cpu", "--set",
-                        "text.max_length=256", "--set", "model.num_text_tokens=99", "--set",
-                        "model.num_image_tokens=99", "--set", "model.image_rows=4", "--set",
-                        "model.image_columns=4"} +
-                      words);
+    return run(0, Words{"plan", "plan.toml", "--json"} + words);
   }
 };
 
@@ -67,7 +71,9 @@ TEST_F(Capped, EveryTrainerRefusesABatchThatItCannotHold) {
 
 TEST_F(Capped, PicturesAndModelsThatDoNotFitAreRefusedByTheirSizes) {
   expect_refusal("vae.toml", {"data.image_size=16384"}, {"does not fit", "data.image_size = 16384"}, 3);
-  expect_refusal("clip.toml", {"data.image_size=16384"}, {"does not fit", "data.image_size = 16384"});
+  expect_refusal("clip.toml", {"data.image_size=16384", "model.visual_patch_size=64"},
+                 {"does not fit", "data.image_size = 16384"});
+  expect_refusal("clip.toml", {"data.image_size=16384"}, {"model.visual_patch_size = 4", "positions"});
   expect_refusal("vae.toml", {"model.num_tokens=16777216", "model.codebook_dim=1048576"},
                  {"codebook.weight", "elements"});
   expect_refusal("dalle.toml", {"model.depth=4096", "model.dim=8192"},

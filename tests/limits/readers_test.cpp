@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <filesystem>
+#include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -86,6 +89,7 @@ class MeasuringTokenizer : public data::TextTokenizer {
   std::string decode(std::span<const std::int32_t> ids) const override { return inner_->decode(ids); }
   std::int64_t vocabulary_size() const override { return inner_->vocabulary_size(); }
   std::string serialize() const override { return inner_->serialize(); }
+  std::map<std::string, std::string> hugging_face_files() const override { return {}; }
 
   mutable std::int64_t bytes = 0;
 

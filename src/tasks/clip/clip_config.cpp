@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.hpp"
+#include "base/limits.hpp"
 
 namespace dalle::tasks {
 namespace {
@@ -155,6 +156,9 @@ models::ClipConfig clip_config(Settings settings) {
                             .channels = settings.integer("model.channels"),
                             .mean = per_channel(settings, "model.normalization_mean"),
                             .deviation = per_channel(settings, "model.normalization_std")};
+  limits::kSequence.check("data.image_size = " + std::to_string(config.image_size) +
+                              " at model.visual_patch_size = " + std::to_string(config.patch_size),
+                          config.picture_length());
   if (!names_openai_network(settings)) return config;
   config.network = models::ClipNetwork::openai;
   config.quick_gelu = settings.text("model.hidden_act") == "quick_gelu";

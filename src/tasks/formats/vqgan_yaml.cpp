@@ -100,10 +100,12 @@ int64_t check_vqgan_yaml(const fs::path& path, const models::VqganConfig& found)
   const std::string name = "vae.config: " + path.string();
   if (!io::path_exists(path)) throw InputError(name + " does not exist; " + where_to_get(stored::kVqgan));
   if (!io::is_file(path)) throw InputError(name + " is not a YAML file");
-  limits::kSettingsFile.check(name, io::status_of(path).size);
+  limits::kYamlFile.check(name, io::status_of(path).size);
   try {
     return check(Section{YAML::Load(io::read_file(path)), ""}["model"], found);
   } catch (const YAML::Exception& error) {
+    // The parser has no other words for its own limit.
+    if (error.msg == YAML::ErrorMsg::BAD_FILE) throw InputError(name + " is nested too deeply");
     throw InputError(name + " is not YAML: line " + std::to_string(error.mark.line + 1) + ": " +
                      config::printable(error.msg));
   } catch (const InputError& error) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <utility>
 
 #include "base/limits.hpp"
@@ -101,6 +102,7 @@ std::optional<Fit> fit_micro_batch(const Workload& workload, RunSetup setup, con
 
   // A straight line gives a first guess, and whole steps check it.
   const int64_t first = activation_bytes(workload, setup, 1);
+  if (first > limits.device) return std::nullopt;
   const int64_t loaded = setup.batches.host_bytes_per_pass_sample;
   const int64_t each =
       std::max<int64_t>(activation_bytes(workload, setup, 2) - first, 1) + (on_gpu ? 0 : loaded);
@@ -124,12 +126,20 @@ std::optional<Fit> least_intrusive_fit(const Workload& workload, const RunSetup&
                                        const TierBytes& limits) {
   RunSetup tried = setup;
   zero::Offload& offload = tried.layout.offload;
+  // No placement helps where one sample's activations alone are too large.
+  std::map<bool, int64_t> activations;
+  const auto may_fit = [&](const RunSetup& candidate) {
+    if (!activations.contains(candidate.recompute))
+      activations[candidate.recompute] = activation_bytes(workload, candidate, 1);
+    return activations[candidate.recompute] <= limits.device;
+  };
   for (const auto& [optimizer, weights] : kOffloads) {
     offload.optimizer = optimizer;
     offload.weights = weights;
     if (!setup.on_gpu && offload.uses(Tier::host)) continue;
     for (const bool recompute : {false, true}) {
       tried.recompute = recompute;
+      if (!may_fit(tried)) continue;
       if (auto fit = least_sharded_fit(workload, tried, limits)) return fit;
     }
   }
