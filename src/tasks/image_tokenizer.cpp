@@ -21,6 +21,7 @@ constexpr int64_t kLargestBatch = 64;
 /// Applies `convert` to `size` items at a time and joins the results.
 template <class Out, class In, class Convert>
 std::vector<Out> in_batches(std::span<const In> items, int64_t size, const Convert& convert) {
+  if (!items.empty() && std::ssize(items) <= size) return convert(items);
   std::vector<Out> all;
   for (int64_t first = 0; first < std::ssize(items); first += size) {
     const std::vector<Out> more = convert(items.subspan(first, std::min(size, std::ssize(items) - first)));
@@ -92,14 +93,15 @@ std::vector<int32_t> PictureCodec::encode(std::span<const io::Picture> pictures)
   return encode(upload_pictures(device_, pictures, shape()));
 }
 
-std::vector<float> PictureCodec::decode(std::span<const int32_t> codes) const {
-  return in_batches<float>(codes, batch_size() * vae_.shape().codes_per_picture(),
-                           [&](std::span<const int32_t> batch) {
-                             std::vector<float> pixels;
-                             nn::infer(device_, weights_, vae_.parameters(),
-                                       [&](nn::Pass& pass) { pixels = vae_.decode(pass, batch); });
-                             return pixels;
-                           });
+std::future<std::vector<float>> PictureCodec::decode_deferred(std::span<const int32_t> codes) const {
+  const auto run = [&](std::span<const int32_t> batch) {
+    std::vector<float> output;
+    nn::infer(device_, weights_, vae_.parameters(),
+              [&](nn::Pass& pass) { output = vae_.decoder_output(pass, batch); });
+    return output;
+  };
+  return std::async(std::launch::deferred, &models::ImageCoder::to_pixels, &vae_,
+                    in_batches<float>(codes, batch_size() * vae_.shape().codes_per_picture(), run));
 }
 
 std::vector<io::Picture> PictureCodec::to_pictures(std::span<const float> pixels) const {

@@ -117,7 +117,7 @@ class VaeCourse : public Course {
         auto [pixels, batch] = feed.next();
         const std::vector<int32_t> codes = codec.encode(pixels);
         pictures += static_cast<double>(batch.originals.size());
-        error.add(std::move(batch.originals), codec.decode(codes));
+        error.add(std::move(batch.originals), codec.decode_deferred(codes));
         use.add(codes);
       }
       squared_error = error.total();
