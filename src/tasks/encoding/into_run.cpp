@@ -1,5 +1,6 @@
 #include "tasks/encoding/into_run.hpp"
 
+#include <algorithm>
 #include <functional>
 #include <optional>
 #include <string>
@@ -17,7 +18,9 @@
 #include "tasks/encoding/encode.hpp"
 #include "tasks/find_vae.hpp"
 #include "tasks/format.hpp"
+#include "tasks/keep_aside.hpp"
 #include "tasks/plan/planned_model.hpp"
+#include "tasks/training/earlier_vae.hpp"
 #include "tasks/training/training_settings.hpp"
 
 namespace dalle::tasks {
@@ -92,6 +95,17 @@ void check_training(const Context& context, config::Settings settings, const Run
       "continue with it, or choose another output");
 }
 
+/// It may be the user's, or the data of the run's milestones. A job before this one may have kept it already.
+void keep_earlier_tokens(const fs::path& tokens, Console& console) {
+  const io::FileStatus file = io::link_status_of(tokens);
+  const auto is_second_name = [&](const fs::path& other) {
+    return other.filename() != tokens.filename() && other.filename() != kEarlierTokens &&
+           io::link_status_of(other).is_same_file(file);
+  };
+  if (std::ranges::none_of(io::list_folder(tokens.parent_path()), is_second_name))
+    keep_copy_aside(tokens, console);
+}
+
 }  // namespace
 
 bool has_source_of_own_tokens(const config::Settings& settings) {
@@ -120,8 +134,10 @@ fs::path encode_into_run(const Context& context, config::Settings settings) {
   encoding.set("overwrite", true);
   const std::optional<io::TokenFormat> encoded = encoding::earlier_tokens(context, tokens);
   // A resumed run no longer needs the model, VAE or tokenizer that it began from.
-  if (const StoredModel* earlier = resumed != nullptr ? resumed : history.initial())
-    encode_as_for(quiet, *earlier, encoding);
+  if (const StoredModel* earlier = resumed != nullptr ? resumed : history.initial()) {
+    const std::optional<StoredModel> carrier = earlier_checkpoint_with_vae(quiet, settings, resumed);
+    encode_as_for(quiet, carrier ? *carrier : *earlier, encoding);
+  }
   const fs::path marks = settings.path("output") / kMarks;
   if (encoded) {
     const std::string change = encoding::change_since(*encoded, context, encoding, marks);
@@ -137,8 +153,11 @@ fs::path encode_into_run(const Context& context, config::Settings settings) {
       });
     }
   }
-  encode(context, encoding, std::bind_front(check_training, std::cref(quiet), settings, std::cref(history)),
-         marks);
+  const auto prepare = [&](const io::TokenFormat& format) {
+    check_training(quiet, settings, history, format);
+    if (encoded) context.world.on_root([&] { keep_earlier_tokens(tokens, context.console); });
+  };
+  encode(context, encoding, prepare, marks);
   return tokens;
 }
 

@@ -16,6 +16,7 @@
 #include "tasks/plan/planned_model.hpp"
 #include "tasks/tasks.hpp"
 #include "tasks/training/dalle_objective.hpp"
+#include "tasks/training/earlier_vae.hpp"
 #include "tasks/training/training.hpp"
 
 namespace dalle::tasks {
@@ -46,10 +47,13 @@ class DalleCourse : public Course {
         data_(context, settings, history, tokens_) {
     tokens_.hold_out(data_.hold_out());
     try_attention(context, model_.config().transformer);
+    const StoredModel* origin = history.resumed() != nullptr ? history.resumed() : history.initial();
+    const std::optional<StoredModel> carrier =
+        earlier_checkpoint_with_vae(context, settings, history.resumed());
     vae_ = find_vae(context, settings,
                     {.dalle = &model_.config(),
                      .origin = origin_,
-                     .model = history.resumed() != nullptr ? history.resumed() : history.initial(),
+                     .model = carrier ? &*carrier : origin,
                      .tokens = &tokens_.format(),
                      .optional = true});
     if (settings.has("train.sample_prompts"))

@@ -49,6 +49,16 @@ TEST_F(StoredDalle, ContinuesWithTheCommandThatEncodedItsPictures) {
   expect_same_course("fp16", "expected/fp16", 2e-3);
 }
 
+TEST_F(StoredDalle, KeepsItsVaeWhenItsNewestCheckpointHasLostIt) {
+  fs::remove_all(folder_ / "vae");
+  succeed(0, "fp16/input.toml", {"train.steps=3"});
+  fs::remove(folder_ / "fp16/checkpoints/step_00000003/vae/shard_00000.h5");
+  fs::remove(folder_ / "fp16/checkpoints/step_00000003/vae/checkpoint.h5");
+  succeed(3, "fp16/input.toml", {"train.steps=4", "checkpoint.keep=1"});
+  succeed(0, "generate.toml", {"generate.model=fp16"});
+  expect_same_course("fp16", "expected/fp16", 2e-3);
+}
+
 TEST_F(StoredDalle, HasATokenFileThatTrainsANewRunToTheSameLosses) {
   succeed(0, "fp16/input.toml", {"output=again", "vae.path=fp16"});
   expect_same_course("again", "expected/fp16", 2e-3);
