@@ -55,7 +55,9 @@ Handle project(const Place& place, [[maybe_unused]] hid_t from, [[maybe_unused]]
 std::string literal(const std::string& name) {
   std::string plain;
   for (std::size_t at = 0; at < name.size(); ++at) {
-    if (name[at] == '%' && name[++at] != '%')
+    const bool is_escape = name[at] == '%';
+    if (is_escape) ++at;
+    if (is_escape && name[at] != '%')
       throw InputError("the pattern " + name + " cannot tell which files should be there; name each of them");
     plain += name[at];
   }
@@ -86,9 +88,9 @@ VirtualSources::VirtualSources(hid_t dataset, Place place)
 
 /// In the places where HDF5 would look, and in its order.
 fs::path VirtualSources::find_file(const Mapping& mapping) const {
-  const fs::path own =
+  fs::path own =
       read_name(place_, [&](char* text, std::size_t size) { return H5Fget_name(dataset_, text, size); });
-  const fs::path named = literal(read_name(place_, [&](char* text, std::size_t size) {
+  fs::path named = literal(read_name(place_, [&](char* text, std::size_t size) {
     return H5Pget_virtual_filename(properties_, mapping.number, text, size);
   }));
   if (named == ".") return own;

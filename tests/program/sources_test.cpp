@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <sstream>
 
 #include "../data/tar_files.hpp"
 #include "io/picture_file.hpp"
@@ -27,7 +28,9 @@ class Sources : public Program {
       const fs::path caption = fs::path(pictures[number]).replace_extension(".txt");
       for (const fs::path& name : {caption, pictures[number]})
         shards[number / 5].push_back({name, file_bytes(folder_ / "pictures" / name)});
-      table += '"' + file_bytes(folder_ / "pictures" / caption) + "\";" + pictures[number].string() + "\r\n";
+      std::istringstream lines(file_bytes(folder_ / "pictures" / caption));
+      for (std::string line; std::getline(lines, line);)
+        table += '"' + line + "\";" + pictures[number].string() + "\r\n";
     }
     for (int number = 0; number < 5; ++number)
       folder_.write("shards/0" + std::to_string(number) + ".tar", tar_file(shards[number]));

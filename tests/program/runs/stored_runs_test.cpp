@@ -41,6 +41,23 @@ INSTANTIATE_TEST_SUITE_P(OfFormatOne, StoredRuns,
                                          StoredRun{"fp16", 2e-3}),
                          [](const auto& each) { return each.param.name; });
 
+class StoredCaptions : public StoredRuns {};
+
+TEST_F(StoredCaptions, ThatWereGuessedAtNeedConsentButUnreadPicturesNeedNone) {
+  for (const char* name : {"pictures/2a.ppm", "pictures/2a.txt"}) folder_.write(name, "P6");
+  const std::string caption = file_bytes(folder_ / "pictures/5.txt");
+  folder_.write("pictures/5.txt", "caf\xE9");
+  const Outcome clip = attempt(3, "clip/input.toml");
+  EXPECT_EQ(clip.code, 2);
+  EXPECT_TRUE(mentions(clip.output, {"5.png", "train.allow_changes"}));
+  const Outcome dalle = attempt(0, "fp16/input.toml", {"data.source=pictures"});
+  EXPECT_EQ(dalle.code, 2);
+  EXPECT_TRUE(mentions(dalle.output, {"captions", "train.allow_changes"}));
+  folder_.write("pictures/5.txt", caption);
+  EXPECT_TRUE(mentions(succeed(0, "clip/input.toml"), {"passed over 1 .ppm"}));
+  expect_same_course("clip", "expected/clip", 2e-4);
+}
+
 class StoredDalle : public StoredRuns {};
 
 TEST_F(StoredDalle, ContinuesWithTheCommandThatEncodedItsPictures) {
