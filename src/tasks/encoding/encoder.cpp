@@ -8,6 +8,7 @@
 #include "base/error.hpp"
 #include "data/first_ids.hpp"
 #include "io/checksum.hpp"
+#include "io/file_system.hpp"
 #include "tasks/encoding/output.hpp"
 #include "tasks/find_tokenizer.hpp"
 #include "tasks/find_vae.hpp"
@@ -22,8 +23,7 @@ constexpr int kMethodVersion = 2;
 
 /// A run folder may go on training, so it is the checkpoint. A VAE inside a file has no path but that file's.
 std::string place_of(const config::Settings& settings, const ImageTokenizer& vae) {
-  std::error_code ignored;
-  const bool inside = settings.has("vae.path") && !std::filesystem::exists(vae.name(), ignored);
+  const bool inside = settings.has("vae.path") && !io::path_exists(vae.name());
   return std::filesystem::absolute(inside ? settings.path("vae.path").string() : vae.name())
       .lexically_normal();
 }

@@ -113,19 +113,18 @@ TEST_F(Slurm, AStopFileEndsTheRequeuingAndSeparateTasksAreRefused) {
 
 // The last task of an array has the array's own number.
 TEST_F(Slurm, ATaskOfAnArrayRequeuesOnlyItself) {
-  fs::permissions(folder_.write("bin/dalle_hpc", R"(#!/bin/sh
-[ "$SLURM_PROCID" = 0 ] || exit 0
+  folder_.write("bin/dalle_hpc", R"(#!/bin/sh
 echo "$SLURM_ARRAY_TASK_ID" >>starts
 if [ "$SLURM_ARRAY_TASK_ID" = 2 ]; then
   until grep -q 1 starts; do sleep 0.1; done
   [ -n "${SLURM_RESTART_COUNT:-}" ] || exit 75
 fi
-until [ "$(grep -c 2 starts)" = 2 ]; do sleep 0.1; done
-)"), fs::perms::owner_all);
+until [ $(grep -c 2 starts) = 2 ]; do sleep 0.1; done
+)");
   output_of(client({"sbatch", "--array=1-2", "--gpus-per-node=1", "--ntasks-per-node=1", "--output=slurm.log",
-                    std::string(JOBS) + "/train_dalle.sbatch", "long.toml", "run"}), folder_.path());
-  wait_until("the array to end", [&] {
-    return output_of(client({"squeue", "-h"})).empty(); });
+                    std::string(JOBS) + "/train_dalle.sbatch", "long.toml", "run"}),
+            folder_.path());
+  wait_until("the array to end", [&] { return output_of(client({"squeue", "-h"})).empty(); });
   EXPECT_EQ(occurrences(file_bytes(folder_ / "starts"), "1"), 1);
   EXPECT_EQ(occurrences(file_bytes(folder_ / "starts"), "2"), 2);
 }
