@@ -38,6 +38,9 @@ Usage:
   dalle_hpc selftest                           check this machine's GPUs and collectives
   dalle_hpc --help | --help-markdown | --version
 
+encode also takes:
+  --overwrite                                  replace a token file of other data
+
 Training also takes:
   --deepspeed_config FILE                      DeepSpeed's JSON settings
   --trace                                      a timeline of a few steps, for Perfetto
@@ -48,7 +51,7 @@ Tasks:
 constexpr std::string_view kFirstRun = R"(
 From a folder of pictures with captions beside them (bird.png, bird.txt) to new pictures:
   dalle_hpc train_vae --set data.source=pictures --set data.image_size=64 --set output=runs/vae
-  dalle_hpc encode --set data.source=pictures --set vae.path=runs/vae --set output=tokens.h5 [--overwrite]
+  dalle_hpc encode --set data.source=pictures --set vae.path=runs/vae --set output=tokens.h5
   dalle_hpc train_dalle --set data.tokens=tokens.h5 --set output=runs/dalle
   dalle_hpc generate --set generate.model=runs/dalle --set 'generate.prompts=a red bird' --set output=drawn
 

@@ -103,9 +103,15 @@ HoldOut::HoldOut(std::int64_t rows, std::int64_t validation_samples)
   }
 }
 
-HoldOut HoldOut::of(std::int64_t rows, std::vector<std::int64_t> validation_rows) {
+HoldOut HoldOut::of(std::int64_t rows, std::vector<std::int64_t> validation_rows,
+                    std::vector<std::int64_t> unused_rows) {
   HoldOut split(rows, std::ssize(validation_rows));
+  unused_rows.insert(unused_rows.end(), validation_rows.begin(), validation_rows.end());
+  std::ranges::sort(unused_rows);
   split.chosen_rows_ = std::move(validation_rows);
+  split.withheld_rows_ = std::move(unused_rows);
+  if (split.training_samples() < 1)
+    throw InputError("there are no samples to train on but copies of the held-out ones");
   return split;
 }
 
@@ -122,13 +128,13 @@ std::int64_t HoldOut::validation_row(std::int64_t index) const {
   return start + static_cast<std::int64_t>(rng::derive(kKey, index) % length);
 }
 
-// Bisects for the number of validation rows that come before the answer.
+// Bisects for the number of withheld rows that come before the answer.
 std::int64_t HoldOut::training_row(std::int64_t index) const {
   std::int64_t low = 0;
-  std::int64_t high = validation_samples_;
+  std::int64_t high = withheld();
   while (low < high) {
     const std::int64_t middle = low + (high - low) / 2;
-    if (validation_row(middle) - middle <= index) {
+    if ((withheld_rows_.empty() ? validation_row(middle) : withheld_rows_[middle]) - middle <= index) {
       low = middle + 1;
     } else {
       high = middle;

@@ -80,11 +80,12 @@ class HoldOut {
  public:
   /// An InputError unless at least one row is left for training.
   HoldOut(std::int64_t rows, std::int64_t validation_samples);
-  /// Holds out these rows instead, which rise.
-  static HoldOut of(std::int64_t rows, std::vector<std::int64_t> validation_rows);
+  /// Holds out these rows instead, which rise. `unused_rows` are neither trained on nor validated on.
+  static HoldOut of(std::int64_t rows, std::vector<std::int64_t> validation_rows,
+                    std::vector<std::int64_t> unused_rows = {});
 
   std::int64_t rows() const { return rows_; }
-  std::int64_t training_samples() const { return rows_ - validation_samples_; }
+  std::int64_t training_samples() const { return rows_ - withheld(); }
   std::int64_t validation_samples() const { return validation_samples_; }
 
   /// Both rise with `index`.
@@ -93,10 +94,14 @@ class HoldOut {
 
  private:
   std::int64_t stretch_start(std::int64_t stretch) const;
+  std::int64_t withheld() const {
+    return withheld_rows_.empty() ? validation_samples_ : std::ssize(withheld_rows_);
+  }
 
   std::int64_t rows_;
   std::int64_t validation_samples_;
   std::vector<std::int64_t> chosen_rows_;
+  std::vector<std::int64_t> withheld_rows_;  ///< Those and the unused ones, rising.
 };
 
 }  // namespace dalle::data

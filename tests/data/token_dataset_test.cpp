@@ -85,6 +85,16 @@ TEST(SampleOrder, NeverChangesBecauseCheckpointsHoldOnlyAPosition) {
   EXPECT_EQ(HoldOut(1000, 7).validation_row(3), 567);
 }
 
+TEST(HoldOut, TrainsOnNeitherTheChosenRowsNorTheUnusedOnes) {
+  const HoldOut split = HoldOut::of(8, {2, 7}, {0, 3});
+  std::vector<std::int64_t> trained(split.training_samples());
+  for (std::int64_t index = 0; index < std::ssize(trained); ++index)
+    trained[index] = split.training_row(index);
+  EXPECT_EQ(trained, (std::vector<std::int64_t>{1, 4, 5, 6}));
+  EXPECT_EQ(split.validation_samples(), 2);
+  EXPECT_EQ(split.validation_row(1), 7);
+}
+
 TEST(HoldOut, SplitsAllRowsAndSpreadsTheHeldOnes) {
   for (std::int64_t rows = 1; rows < 40; ++rows) {
     for (std::int64_t held = 0; held < rows; ++held) {

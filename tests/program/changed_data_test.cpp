@@ -112,12 +112,32 @@ TEST_F(Datasets, ARunThatContinuesFromItsRecordComparesItsSourceWhileThatIsThere
   succeed(0, "run/input.toml", {"train.steps=3"});
 }
 
+TEST_F(Datasets, AnotherPictureSizeIsNamed) {
+  for (const char* input : {"vae.toml", "clip.toml"}) {
+    succeed(0, input);
+    EXPECT_TRUE(mentions(refusal(0, input, {"data.image_size=16", "train.steps=9"}), {"data.image_size"}));
+  }
+}
+
 TEST_F(Datasets, AChangedKeyOfTheEncodingIsNamed) {
   succeed(0, "source.toml");
   for (const std::string setting : {"data.image_size=16", "data.resize_ratio=0.5", "data.max_captions=1"}) {
     EXPECT_TRUE(mentions(refusal(0, "source.toml", {setting, "train.steps=2"}),
                          {setting.substr(0, setting.find('='))}));
   }
+}
+
+TEST_F(Datasets, OfLargeDataOnlyAPartIsReadAndTheRestIsHeldToItsSizesAndTimes) {
+  // This file, which takes no room and is too large to be a picture, leaves a checksum to every fourth.
+  fs::resize_file(folder_ / "pictures/pl.png", std::int64_t{2} << 30);
+  const Words next{"train.steps=5"};
+  succeed(0, "vae.toml");
+  folder_.write("pictures/pb.png", noise(1) + "longer");
+  EXPECT_TRUE(mentions(refusal(0, "vae.toml", next), {"pb.png in pictures has changed"}));
+  folder_.write("pictures/pb.png", noise(1));
+  EXPECT_TRUE(mentions(refusal(3, "vae.toml", next), {"pb.png in pictures was written anew"}));
+  write_pairs("pictures", "p", 0, 11);
+  succeed(0, "vae.toml", next);
 }
 
 TEST_F(Datasets, ChangedPicturesInShardsAndTablesAreNamed) {

@@ -199,6 +199,10 @@ TEST_F(Clip, LearnsAndIsMeasuredAlikeOnAnyRanks) {
     EXPECT_EQ(figures.at(name), 1) << name;
 
   fs::remove(folder_ / "pictures/0/3.png");
+  EXPECT_EQ(evaluate(0, {}).at("samples"), 5);
+  fs::remove_all(folder_ / "pictures");
+  folder_.write("pictures/grey.png", io::encode_png(io::Picture::filled(8, 8, 3, 128)));
+  folder_.write("pictures/grey.txt", "grey");
   expect_refusal("evaluate.toml", {}, "held-out samples are unknown");
 
   // Folders for classes, no captions, and one picture in the wrong folder.
@@ -246,8 +250,8 @@ TEST_F(Clip, ScoresADalleWhoseFiguresAreThoseOfItsTraining) {
   EXPECT_NEAR(shared.at("clip_score"), alone.at("clip_score"), 1e-3);
   EXPECT_NE(alone.at("clip_score"), 0);
   expect_refusal("evaluate.toml", {"evaluate.model=run", "data.tokens=tokens.h5"}, "another grid");
-  EXPECT_TRUE(mentions(succeed(0, "evaluate.toml", {"evaluate.model=run", "data.source=pictures"}),
-                       {"data.source has no effect"}));
+  EXPECT_NEAR(evaluate(0, {"evaluate.model=run", "data.source=pictures"}).at("loss"), alone.at("loss"),
+              kTolerance);
 }
 
 }  // namespace

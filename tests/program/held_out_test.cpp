@@ -110,6 +110,14 @@ TEST_F(HeldOut, ARunOfTheFirstReleaseKeepsItsSamplesOrSaysThatItCannot) {
   EXPECT_FALSE(metrics("late").back().contains("validation_psnr"));
 }
 
+TEST_F(HeldOut, CopiesOfHeldOutPicturesAreNotTrainedOn) {
+  succeed(0, "vae.toml");
+  write_pairs("pictures", "again_", 0, 12);
+  EXPECT_TRUE(mentions(succeed(3, "vae.toml", {"train.steps=5", "train.allow_changes=true"}),
+                       {"4 sample(s) are not trained on", "16 samples in batches"}));
+  EXPECT_TRUE(mentions(succeed(0, "vae.toml", {"train.steps=6"}), {"16 samples in batches", "samples 4"}));
+}
+
 TEST_F(HeldOut, FineTuningOnMoreDataHoldsOutWhatTheParentDid) {
   succeed(0, "vae.toml");
   write_pairs("pictures", "a", 50, 7);

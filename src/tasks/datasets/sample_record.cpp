@@ -14,6 +14,7 @@ namespace dalle::tasks {
 namespace {
 
 constexpr const char* kHeldOut = "held_out_samples";
+constexpr const char* kCopies = "held_out_copies";
 constexpr const char* kTrained = "trained_samples";
 
 /// Of each data set, in runs of neighbours, which are cheap to read together.
@@ -61,7 +62,10 @@ std::optional<SampleRecord> SampleRecord::in(const io::CheckpointReader& model) 
   std::istringstream trained(model.text(kTrained));
   for (std::uint64_t checksum = 0; trained >> std::hex >> checksum;)
     record.trained.checksums_.insert(checksum);
-  if (!held.eof() || !trained.eof())
+  std::istringstream copies(model.has_text(kCopies) ? model.text(kCopies) : "");
+  for (int64_t row = 0; copies >> std::hex >> row && row >= 0 && row < record.samples;)
+    record.copies.push_back(row);
+  if (!copies.eof() || !held.eof() || !trained.eof())
     throw InputError(model.folder().string() + " is damaged: its record of samples is malformed");
   return record;
 }
@@ -72,6 +76,7 @@ void SampleRecord::write(io::CheckpointContents& contents) const {
     held += fmt::format("{:x} {:x} {:x} {:x} {:x} {:x}\n", row, id.key, id.picture, id.codes, id.captions,
                         id.picture_bytes);
   }
+  if (!copies.empty()) contents.texts[kCopies] = fmt::format("{:x}\n", fmt::join(copies, "\n"));
   contents.texts[kTrained] = fmt::format("{:x}\n", fmt::join(trained.checksums_, "\n"));
 }
 

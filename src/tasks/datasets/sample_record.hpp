@@ -29,6 +29,7 @@ class TrainedSamples {
 struct SampleRecord {
   int64_t samples = 0;  ///< Of the latest data.
   std::vector<PlacedSample> held_out;
+  std::vector<int64_t> copies;  ///< Rows with held-out pictures, which are neither trained on nor measured.
   TrainedSamples trained;
 
   /// Nothing for a model without a record. Throws InputError if it is malformed.
@@ -36,7 +37,7 @@ struct SampleRecord {
   void write(io::CheckpointContents& contents) const;
 
   std::vector<int64_t> held_out_rows() const;
-  data::HoldOut hold_out() const { return data::HoldOut::of(samples, held_out_rows()); }
+  data::HoldOut hold_out() const { return data::HoldOut::of(samples, held_out_rows(), copies); }
   /// Whether the data has as many samples, and the held-out pictures in their places. Collective.
   bool fits(const Context& context, const Samples& data) const;
 };

@@ -135,6 +135,7 @@ class Matcher {
   explicit Matcher(std::span<const PlacedSample> wanted) : best_(wanted.size()) {
     for (std::size_t number = 0; number < wanted.size(); ++number) {
       const SampleId& id = wanted[number].id;
+      if (id.picture != 0) pictures_.insert(id.picture);
       fields_.insert({id.key, id.picture, id.codes, id.captions, id.picture_bytes});
       for (const std::uint64_t likeness : likenesses(id)) {
         if (likeness != 0) waiting_[likeness].push_back(number);
@@ -149,6 +150,7 @@ class Matcher {
   }
 
   void offer(const PlacedSample& sample) {
+    if (pictures_.contains(sample.id.picture)) same_pictures_.push_back(sample.row);
     const std::vector<std::uint64_t> own = likenesses(sample.id);
     for (std::size_t rank = 0; rank < own.size(); ++rank) {
       const auto found = waiting_.find(own[rank]);
@@ -161,13 +163,17 @@ class Matcher {
     }
   }
 
-  std::vector<PlacedSample> found() const {
+  FoundSamples found() const {
     std::vector<PlacedSample> samples;
     for (const Match& match : best_) {
       if (match.rank != Match::kNone) samples.push_back(match.sample);
     }
     std::ranges::sort(samples, {}, &PlacedSample::row);
-    return samples;
+    std::vector<int64_t> copies = same_pictures_;
+    std::erase_if(copies, [&](int64_t row) {
+      return std::ranges::binary_search(samples, row, {}, &PlacedSample::row);
+    });
+    return {std::move(samples), std::move(copies)};
   }
 
  private:
@@ -178,6 +184,8 @@ class Matcher {
   };
 
   std::unordered_set<std::uint64_t> fields_;
+  std::unordered_set<std::uint64_t> pictures_;
+  std::vector<int64_t> same_pictures_;
   std::unordered_map<std::uint64_t, std::vector<std::size_t>> waiting_;
   std::vector<Match> best_;
 };
@@ -203,8 +211,8 @@ std::vector<SampleId> identify_contents(const Context& context, const Samples& s
   return read_ids(context, samples, rows, false);
 }
 
-std::vector<PlacedSample> find_samples(const Context& context, const Samples& samples,
-                                       std::span<const PlacedSample> wanted) {
+FoundSamples find_samples(const Context& context, const Samples& samples,
+                          std::span<const PlacedSample> wanted) {
   if (wanted.empty()) return {};
   Matcher matcher(wanted);
   const auto pick_candidates = [&](comm::Range range, MessageWriter& message) {

@@ -56,9 +56,15 @@ struct PlacedSample {
   bool operator==(const PlacedSample&) const = default;
 };
 
-/// Looks through all the data for each of `wanted`: by its picture, or else by its key and captions. Gives
-/// those that are there as they are now, by rising row. Collective.
-std::vector<PlacedSample> find_samples(const Context& context, const Samples& samples,
-                                       std::span<const PlacedSample> wanted);
+/// Both by rising row.
+struct FoundSamples {
+  std::vector<PlacedSample> samples;  ///< As they are now.
+  std::vector<int64_t> copies;        ///< Other rows that have the picture of a wanted sample.
+};
+
+/// Looks through all the data for each of `wanted`: by its picture, or else by its key and captions.
+/// Collective.
+FoundSamples find_samples(const Context& context, const Samples& samples,
+                          std::span<const PlacedSample> wanted);
 
 }  // namespace dalle::tasks

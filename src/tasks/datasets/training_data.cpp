@@ -58,6 +58,23 @@ std::string first_misread(const Context& context, const data::PictureSource& sou
   return change;
 }
 
+/// The model's settings, and then the same for each token file that its run has kept when it encoded again.
+std::vector<config::Settings> places_of_tokens(const Context& context, const StoredModel& model,
+                                               const fs::path& run) {
+  MessageWriter kept;
+  context.world.on_root([&] {
+    for (const fs::path& path : io::list_folder(run)) {
+      if (path.extension() == ".h5" && path.filename().string().starts_with("tokens."))
+        kept.put(path.string());
+    }
+  });
+  std::vector<config::Settings> places{model.settings};
+  const std::string bytes = context.world.broadcast(kept.bytes());
+  for (MessageReader paths(bytes); !paths.empty();)
+    places.emplace_back(model.settings).set("data.tokens", paths.take<std::string>());
+  return places;
+}
+
 }  // namespace
 
 bool has_fingerprint(const StoredModel& model, const std::string& fingerprint) {
@@ -97,15 +114,11 @@ TrainingData::TrainingData(const Context& context, const config::Settings& setti
   token_marks_ = std::move(check.marks);
   change_ = std::move(check.change);
   split(settings, history, *samples_of(tokens), [&](const StoredModel& model) -> std::optional<SampleRecord> {
-    // A run that has encoded its pictures again keeps the earlier file for this.
-    config::Settings recorded = model.settings;
-    const fs::path kept = settings.path("output") / kEarlierTokens;
-    bool is_kept = false;
-    context.world.on_root([&] { is_kept = io::is_file(kept); });
-    if (context.world.max(is_kept ? 1 : 0) > 0) recorded.set("data.tokens", kept.string());
-    const data::TokenDataset own = open_token_files(context, recorded, {.scan_at_start_ids = 0});
-    if (!has_fingerprint(model, own.fingerprint())) return std::nullopt;
-    return record_for(context, model, *samples_of(own));
+    for (const config::Settings& each : places_of_tokens(context, model, settings.path("output"))) {
+      const data::TokenDataset own = open_token_files(context, each, {.scan_at_start_ids = 0});
+      if (has_fingerprint(model, own.fingerprint())) return record_for(context, model, *samples_of(own));
+    }
+    return std::nullopt;
   });
 }
 
@@ -143,8 +156,7 @@ void TrainingData::continue_split(const StoredModel& resumed, int64_t wanted, co
   if (earlier) record_ = std::move(*earlier);
   const int64_t held_before = validation_samples();
   if (!is_data_of(resumed)) {
-    record_.samples = samples.size();
-    record_.held_out = find_samples(context_, samples, record_.held_out);
+    find_again(samples, record_.held_out);
   }
   if (earlier) {
     keep_at_most(wanted, resumed);
@@ -161,9 +173,10 @@ void TrainingData::continue_split(const StoredModel& resumed, int64_t wanted, co
 void TrainingData::inherit_split(const StoredModel& parent, int64_t wanted, const Samples& samples) {
   std::optional<SampleRecord> earlier = SampleRecord::in(parent.checkpoint);
   if (!earlier && is_data_of(parent)) earlier = record_for(context_, parent, samples);
-  if (earlier && wanted > 0) {
-    record_.held_out = earlier->fits(context_, samples) ? earlier->held_out
-                                                        : find_samples(context_, samples, earlier->held_out);
+  if (earlier && wanted > 0 && earlier->fits(context_, samples)) {
+    record_ = *earlier;
+  } else if (earlier && wanted > 0) {
+    find_again(samples, earlier->held_out);
   }
   if (earlier && !record_.held_out.empty() && 2 * record_.held_out.size() >= earlier->held_out.size()) {
     keep_at_most(wanted, parent);
@@ -177,6 +190,16 @@ void TrainingData::inherit_split(const StoredModel& parent, int64_t wanted, cons
     }
   }
   if (earlier) record_.trained = std::move(earlier->trained);
+}
+
+void TrainingData::find_again(const Samples& samples, const std::vector<PlacedSample>& held_out) {
+  FoundSamples found = find_samples(context_, samples, held_out);
+  record_.samples = samples.size();
+  record_.held_out = std::move(found.samples);
+  record_.copies = std::move(found.copies);
+  if (record_.copies.empty()) return;
+  context_.console.notice(format_count(std::ssize(record_.copies)) +
+                          " sample(s) are not trained on, since they are copies of held-out pictures");
 }
 
 void TrainingData::keep_at_most(int64_t wanted, const StoredModel& earlier) {

@@ -11,9 +11,6 @@
 
 namespace dalle::tasks {
 
-/// In a run folder: the token file of a checkpoint that has no SampleRecord, after it was replaced.
-constexpr const char* kEarlierTokens = "tokens.earlier.h5";
-
 /// What a run knows of its data from job to job: whether it has changed, and which samples are held out.
 /// Samples that the resumed checkpoint or the initial model held out stay so, and no others join them.
 class TrainingData {
@@ -46,6 +43,7 @@ class TrainingData {
   void continue_split(const StoredModel& resumed, int64_t wanted, const Samples& samples,
                       const Recover& recover);
   void inherit_split(const StoredModel& parent, int64_t wanted, const Samples& samples);
+  void find_again(const Samples& samples, const std::vector<PlacedSample>& held_out);
   void keep_at_most(int64_t wanted, const StoredModel& earlier);
   bool is_data_of(const StoredModel& model) const;
 

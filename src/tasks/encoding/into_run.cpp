@@ -12,7 +12,7 @@
 #include "io/file.hpp"
 #include "io/file_system.hpp"
 #include "tasks/dalle_config.hpp"
-#include "tasks/datasets/training_data.hpp"
+
 #include "tasks/device_fit.hpp"
 #include "tasks/encoding/earlier_tokens.hpp"
 #include "tasks/encoding/encode.hpp"
@@ -99,8 +99,7 @@ void check_training(const Context& context, config::Settings settings, const Run
 void keep_earlier_tokens(const fs::path& tokens, Console& console) {
   const io::FileStatus file = io::link_status_of(tokens);
   const auto is_second_name = [&](const fs::path& other) {
-    return other.filename() != tokens.filename() && other.filename() != kEarlierTokens &&
-           io::link_status_of(other).is_same_file(file);
+    return other.filename() != tokens.filename() && io::link_status_of(other).is_same_file(file);
   };
   if (std::ranges::none_of(io::list_folder(tokens.parent_path()), is_second_name))
     keep_copy_aside(tokens, console);
@@ -145,13 +144,6 @@ fs::path encode_into_run(const Context& context, config::Settings settings) {
     if (resumed != nullptr && !settings.flag("train.allow_changes"))
       refuse_change(*resumed, settings, tokens, change);
     context.console.notice("encoding again, since " + change);
-    if (resumed != nullptr && !SampleRecord::in(resumed->checkpoint) &&
-        settings.integer("data.validation_samples") > 0) {
-      context.world.on_root([&] {
-        const fs::path kept = settings.path("output") / kEarlierTokens;
-        if (!io::link_status_of(kept).exists()) io::link_or_copy(tokens, kept);
-      });
-    }
   }
   const auto prepare = [&](const io::TokenFormat& format) {
     check_training(quiet, settings, history, format);

@@ -59,7 +59,7 @@ std::vector<int64_t> own_held_out(const Evaluation& evaluation, const Samples& s
   if (named && !(model.settings.task() == config::Task::train_dalle && key == kSource &&
                  names_the_models_source(evaluation)))
     return {};
-  SampleRecord found{.held_out = find_samples(evaluation.context, samples, record.held_out)};
+  SampleRecord found{.held_out = find_samples(evaluation.context, samples, record.held_out).samples};
   const auto picture = [](const PlacedSample& sample) { return sample.id.picture; };
   if (named && !std::ranges::equal(found.held_out, record.held_out, {}, picture, picture)) return {};
   return found.held_out_rows();
