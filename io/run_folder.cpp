@@ -43,7 +43,7 @@ bool leads_nowhere(const fs::path& path) { return is_link(path) && !path_exists(
 
 bool holds_users_files(const fs::path& checkpoint) {
   // NFS renames a removed file that is still open to .nfs and a number.
-  static const std::regex ours(R"(checkpoint\.h5|shard_\d+\.h5|\.nfs\w+)");
+  static const std::regex ours(R"(checkpoint\.h5|source\.h5|shard_\d+\.h5|\.nfs\w+)");
   return std::ranges::any_of(folder_entries(checkpoint), [&](const FolderEntry& entry) {
     return entry.name == kVaeFolder ? holds_users_files(checkpoint / kVaeFolder)
                                     : !std::regex_match(entry.name, ours);

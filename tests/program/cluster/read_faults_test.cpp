@@ -2,6 +2,7 @@
 //   N      a seeded sample of so many in each test
 //   each   every call, with the errors in turn, until the job gives up
 //   all    every call with every error, and also once for a moment
+// DALLE_HPC_READ_FAULTS_MATCH keeps to the calls in which a regular expression is found.
 
 #include <algorithm>
 #include <array>
@@ -12,6 +13,7 @@
 #include <iostream>
 #include <map>
 #include <random>
+#include <regex>
 #include <set>
 #include <sstream>
 #include <string>
@@ -72,6 +74,7 @@ class ReadFaults : public Program {
                                           "checkpoint.every=1", "checkpoint.keep=2"};
     succeed(ranks_, input, common + Words{"output=unbroken", "train.steps=3"});
     succeed(ranks_, input, common + Words{"output=out", "train.steps=2"});
+    ASSERT_FALSE(fs::exists(folder_ / "unbroken/checkpoints/step_00000001")) << "it was not pruned";
     const std::string newest = "out/checkpoints/step_00000002";
     const auto saved = contents(newest);
     sweep(
@@ -176,10 +179,13 @@ class ReadFaults : public Program {
     ASSERT_EQ(counted.code, 0) << counted.output;
     expect_unbroken_result();
     const std::set<std::string> results = names_of_results();
+    const char* expression = std::getenv("DALLE_HPC_READ_FAULTS_MATCH");
+    const std::regex match(expression != nullptr ? expression : "");
     std::set<std::string> calls;
     std::istringstream lines(counted.output);
     for (std::string line; std::getline(lines, line);)
-      if (line.starts_with("call: ")) calls.insert(line.substr(line.find(' ') + 1));
+      if (line.starts_with("call: ") && std::regex_search(line, match))
+        calls.insert(line.substr(line.find(' ') + 1));
 
     std::map<std::string, int> tally;
     for (const Trial& trial : trials_for(calls)) {
