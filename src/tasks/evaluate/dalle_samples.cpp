@@ -87,14 +87,15 @@ class EncodedPictures final : public DalleSamples {
                   const data::TextTokenizer& tokenizer)
       : text_length_(config.layout.text_length), image_length_(vae.shape().codes_per_picture()) {
     const PictureSet pictures(evaluation, data::Captions::kRequired);
+    vae.require_room_for(evaluation.context, std::min(vae.codec().batch_size(), pictures.size()), 0);
     const auto encode = [&](const std::vector<data::Sample>& samples, const Tensor& pixels,
                             MessageWriter& message) {
       const std::vector<int32_t> codes = vae.codec().encode(pixels);
       std::vector<int32_t> rows;
       int64_t trained = 0;
       for (int64_t at = 0; at < std::ssize(samples); ++at) {
-        std::vector<int32_t> text = tokenizer.encode(samples[at].captions.front());
-        text.resize(text_length_);
+        std::vector<int32_t> text(text_length_);
+        tokenizer.encode_row(samples[at].captions.front(), text);
         const auto image = std::span(codes).subspan(at * image_length_, image_length_);
         rows.insert(rows.end(), text.begin(), text.end());
         rows.insert(rows.end(), image.begin(), image.end());
