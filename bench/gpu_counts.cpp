@@ -10,7 +10,7 @@
 
 #include "kernels/counting_device.hpp"
 #include "kernels/cuda/operations.hpp"
-#include "models/random_tokens.hpp"
+#include "models/dalle/random_tokens.hpp"
 #include "shapes.hpp"
 #include "zero/engine.hpp"
 

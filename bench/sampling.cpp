@@ -3,12 +3,12 @@
 //
 //   build/bench/bench_sampling [--shape S] [--batch 4]
 
-#include "models/sampling.hpp"
+#include "models/dalle/sampling.hpp"
 
 #include <numeric>
 
 #include "comm/backend.hpp"
-#include "models/random_tokens.hpp"
+#include "models/dalle/random_tokens.hpp"
 #include "program.hpp"
 #include "shapes.hpp"
 #include "timing.hpp"

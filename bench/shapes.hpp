@@ -4,9 +4,9 @@
 #include <string_view>
 
 #include "base/error.hpp"
-#include "models/attention_mask.hpp"
 #include "models/clip/clip.hpp"
-#include "models/dalle.hpp"
+#include "models/dalle/attention_mask.hpp"
+#include "models/dalle/dalle.hpp"
 
 /// The models that the benchmarks train, and the work that a step of each has to do. The peers' copies are in
 /// comparison/shapes.py.

@@ -4,7 +4,7 @@
 
 #include "base/error.hpp"
 #include "kernels.hpp"
-#include "models/random_tokens.hpp"
+#include "models/dalle/random_tokens.hpp"
 #include "nn/local_units.hpp"
 #include "timing.hpp"
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "config/settings.hpp"
-#include "models/dalle.hpp"
+#include "models/dalle/dalle.hpp"
 
 namespace dalle::tasks {
 

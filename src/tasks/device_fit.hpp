@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/transformer.hpp"
+#include "models/transformer/transformer.hpp"
 #include "tasks/training/objective.hpp"
 
 /// What the ranks' devices can do and hold.

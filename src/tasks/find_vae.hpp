@@ -5,7 +5,7 @@
 #include <string>
 
 #include "io/token_file.hpp"
-#include "models/dalle.hpp"
+#include "models/dalle/dalle.hpp"
 #include "tasks/image_tokenizer.hpp"
 
 namespace dalle::tasks {

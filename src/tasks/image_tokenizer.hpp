@@ -5,8 +5,8 @@
 #include <functional>
 
 #include "io/picture.hpp"
-#include "models/dalle.hpp"
-#include "models/discrete_vae.hpp"
+#include "models/dalle/dalle.hpp"
+#include "models/vae/discrete_vae.hpp"
 #include "tasks/pretrained_vaes.hpp"
 #include "tasks/stored_model.hpp"
 #include "zero/engine.hpp"

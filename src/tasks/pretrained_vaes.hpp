@@ -5,8 +5,8 @@
 
 #include "io/attributes.hpp"
 #include "io/tensor_view.hpp"
-#include "models/openai_vae.hpp"
-#include "models/vqgan.hpp"
+#include "models/vae/openai_vae.hpp"
+#include "models/vae/vqgan.hpp"
 
 /// The published image tokenizers. Their tensors alone give their sizes, in every format.
 namespace dalle::tasks {

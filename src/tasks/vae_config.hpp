@@ -1,7 +1,7 @@
 #pragma once
 
 #include "config/settings.hpp"
-#include "models/discrete_vae.hpp"
+#include "models/vae/discrete_vae.hpp"
 
 namespace dalle::tasks {
 

@@ -12,7 +12,7 @@
 #include "kernels/definitions.hpp"
 #include "kernels/host/compute.hpp"
 #include "kernels/host/host_device.hpp"
-#include "models/attention_mask.hpp"
+#include "models/dalle/attention_mask.hpp"
 #include "support/expect_error.hpp"
 
 namespace dalle::cuda_sim {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "models/dalle_decoder.hpp"
-#include "models/random_tokens.hpp"
+#include "models/dalle/decoder.hpp"
+#include "models/dalle/random_tokens.hpp"
 
 /// A DALL-E's logits by its two routes, in the order of Dalle::Logits.
 namespace dalle::test {

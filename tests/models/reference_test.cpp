@@ -8,8 +8,8 @@
 
 #include "io/hdf5.hpp"
 #include "kernels/host/host_device.hpp"
-#include "models/discrete_vae.hpp"
 #include "models/logits.hpp"
+#include "models/vae/discrete_vae.hpp"
 #include "nn/local_units.hpp"
 
 namespace dalle::models {

@@ -1,4 +1,4 @@
-#include "models/sampling.hpp"
+#include "models/dalle/sampling.hpp"
 
 #include <gtest/gtest.h>
 

@@ -4,7 +4,7 @@
 
 #include "io/hdf5.hpp"
 #include "kernels/host/host_device.hpp"
-#include "models/dalle_decoder.hpp"
+#include "models/dalle/decoder.hpp"
 #include "nn/local_units.hpp"
 #include "tasks/dalle_config.hpp"
 #include "tasks/stored_model.hpp"

@@ -2,7 +2,7 @@
 
 #include "kernels/attention_pattern.hpp"
 #include "models/clip/towers.hpp"
-#include "models/transformer.hpp"
+#include "models/transformer/transformer.hpp"
 #include "nn/clip_layers.hpp"
 
 namespace dalle::models {

@@ -3,7 +3,7 @@
 
 #include "base/error.hpp"
 
-#include "models/dalle_decoder.hpp"
+#include "models/dalle/decoder.hpp"
 #include "tasks/clip/scorer.hpp"
 #include "tasks/dalle_config.hpp"
 #include "tasks/device_fit.hpp"

@@ -5,7 +5,7 @@
 
 #include "data/text_tokenizer.hpp"
 #include "data/token_dataset.hpp"
-#include "models/dalle.hpp"
+#include "models/dalle/dalle.hpp"
 #include "tasks/evaluate/evaluation.hpp"
 #include "tasks/image_tokenizer.hpp"
 

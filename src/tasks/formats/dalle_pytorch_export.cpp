@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "base/error.hpp"
-#include "models/dalle.hpp"
+#include "models/dalle/dalle.hpp"
 #include "tasks/dalle_config.hpp"
 #include "tasks/formats/hparams.hpp"
 #include "tasks/formats/pretrained_vae_files.hpp"

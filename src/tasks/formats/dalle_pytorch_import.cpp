@@ -7,7 +7,7 @@
 #include "base/error.hpp"
 #include "config/text.hpp"
 #include "io/hdf5.hpp"
-#include "models/dalle.hpp"
+#include "models/dalle/dalle.hpp"
 #include "tasks/dalle_config.hpp"
 #include "tasks/formats/dalle_state_dict.hpp"
 #include "tasks/formats/hparams.hpp"

@@ -2,7 +2,7 @@
 
 #include <filesystem>
 
-#include "models/vqgan.hpp"
+#include "models/vae/vqgan.hpp"
 
 namespace dalle::tasks {
 

@@ -5,7 +5,7 @@
 #include "io/file_system.hpp"
 #include "io/picture_file.hpp"
 #include "io/run_folder.hpp"
-#include "models/dalle_decoder.hpp"
+#include "models/dalle/decoder.hpp"
 #include "tasks/blame.hpp"
 #include "tasks/clip/scorer.hpp"
 #include "tasks/dalle_config.hpp"

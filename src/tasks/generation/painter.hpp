@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "data/text_tokenizer.hpp"
-#include "models/sampling.hpp"
+#include "models/dalle/sampling.hpp"
 #include "tasks/image_tokenizer.hpp"
 #include "zero/engine.hpp"
 

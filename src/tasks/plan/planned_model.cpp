@@ -6,7 +6,7 @@
 
 #include "base/error.hpp"
 #include "data/token_dataset.hpp"
-#include "models/dalle_decoder.hpp"
+#include "models/dalle/decoder.hpp"
 #include "tasks/clip/clip_config.hpp"
 #include "tasks/clip/clip_objective.hpp"
 #include "tasks/clip/contrastive_loss.hpp"

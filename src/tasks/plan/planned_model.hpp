@@ -5,8 +5,8 @@
 
 #include "config/settings.hpp"
 #include "io/token_file.hpp"
-#include "models/dalle.hpp"
-#include "models/image_coder.hpp"
+#include "models/dalle/dalle.hpp"
+#include "models/vae/image_coder.hpp"
 #include "tasks/plan/dry_run.hpp"
 
 namespace dalle::tasks {

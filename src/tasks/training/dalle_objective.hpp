@@ -1,7 +1,7 @@
 #pragma once
 
-#include "models/dalle.hpp"
-#include "models/random_tokens.hpp"
+#include "models/dalle/dalle.hpp"
+#include "models/dalle/random_tokens.hpp"
 #include "tasks/training/objective.hpp"
 
 /// DALL-E's loss over a batch of tokens, for training, validation, the self-test and the benchmarks.

@@ -5,7 +5,7 @@
 #include "data/prefetcher.hpp"
 #include "data/token_dataset.hpp"
 #include "io/file.hpp"
-#include "models/dalle_decoder.hpp"
+#include "models/dalle/decoder.hpp"
 #include "tasks/dalle_config.hpp"
 #include "tasks/datasets/training_data.hpp"
 #include "tasks/device_fit.hpp"

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "models/image_coder.hpp"
+#include "models/vae/image_coder.hpp"
 #include "nn/frozen_layers.hpp"
 
 namespace dalle::models {

@@ -1,4 +1,4 @@
-#include "models/vqgan.hpp"
+#include "models/vae/vqgan.hpp"
 
 #include <algorithm>
 #include <utility>

@@ -1,4 +1,4 @@
-#include "models/sequence_layout.hpp"
+#include "models/dalle/sequence_layout.hpp"
 
 #include <cmath>
 #include <numbers>

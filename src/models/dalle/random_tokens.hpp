@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "models/dalle.hpp"
+#include "models/dalle/dalle.hpp"
 
 namespace dalle::models {
 

@@ -1,4 +1,4 @@
-#include "models/image_coder.hpp"
+#include "models/vae/image_coder.hpp"
 
 #include <algorithm>
 #include <cmath>

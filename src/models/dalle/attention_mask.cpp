@@ -1,4 +1,4 @@
-#include "models/attention_mask.hpp"
+#include "models/dalle/attention_mask.hpp"
 
 #include <algorithm>
 #include <numeric>

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "kernels/device.hpp"
-#include "models/sequence_layout.hpp"
+#include "models/dalle/sequence_layout.hpp"
 
 namespace dalle::models {
 

@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "models/attention_mask.hpp"
-#include "models/transformer.hpp"
+#include "models/dalle/attention_mask.hpp"
+#include "models/transformer/transformer.hpp"
 
 namespace dalle::models {
 

@@ -1,4 +1,4 @@
-#include "models/dalle_decoder.hpp"
+#include "models/dalle/decoder.hpp"
 
 #include <algorithm>
 #include <utility>

@@ -1,4 +1,4 @@
-#include "models/discrete_vae.hpp"
+#include "models/vae/discrete_vae.hpp"
 
 #include <utility>
 

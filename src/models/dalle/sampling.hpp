@@ -1,6 +1,6 @@
 #pragma once
 
-#include "models/dalle.hpp"
+#include "models/dalle/dalle.hpp"
 #include "nn/inference.hpp"
 
 namespace dalle::models {

@@ -1,4 +1,4 @@
-#include "models/openai_vae.hpp"
+#include "models/vae/openai_vae.hpp"
 
 #include <algorithm>
 #include <cmath>

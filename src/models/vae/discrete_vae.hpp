@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "models/image_coder.hpp"
+#include "models/vae/image_coder.hpp"
 #include "nn/image_layers.hpp"
 
 namespace dalle::models {

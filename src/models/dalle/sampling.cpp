@@ -1,4 +1,4 @@
-#include "models/sampling.hpp"
+#include "models/dalle/sampling.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "base/error.hpp"
-#include "models/dalle_decoder.hpp"
+#include "models/dalle/decoder.hpp"
 
 namespace dalle::models {
 namespace {

@@ -1,4 +1,4 @@
-#include "models/dalle.hpp"
+#include "models/dalle/dalle.hpp"
 
 #include <algorithm>
 #include <cmath>
