@@ -55,10 +55,9 @@ Var project(Pass& pass, const Var& x, const Parameter& weight) {
   return multiply(pass, x, weight, true, pass.precision());
 }
 
-Var project_prepared(Pass& pass, std::function<Var()> prepare, const Parameter& weight) {
-  const Var x = prepare();
-  if (pass.precision() != DType::fp32 || pass.recomputes()) return project(pass, x, weight);
-  return multiply(pass, x, weight, true, DType::fp32, std::move(prepare));
+Var project(Pass& pass, const LazyVar& x, const Parameter& weight) {
+  const bool recompute = x.recompute && pass.precision() == DType::fp32 && !pass.recomputes();
+  return multiply(pass, x.compute(), weight, true, pass.precision(), recompute ? x.compute : nullptr);
 }
 
 Var project_to_fp32(Pass& pass, const Var& x, const Parameter& weight) {

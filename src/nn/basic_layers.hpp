@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "nn/pass.hpp"
@@ -14,12 +15,18 @@ struct Linear {
 /// Declares NAME.weight and NAME.bias.
 Linear add_linear(ParameterSet& parameters, int unit, const std::string& name, int64_t in, int64_t out);
 
+/// An activation that is left to the layer that reads it. `compute` draws no noise and owns what it captures.
+struct LazyVar {
+  std::function<Var()> compute;
+  /// It is cheap, so in fp32 it is not kept but computed again in the backward pass, unless the pass
+  /// recomputes whole blocks. In 16 bits that would save half as much memory, at a far larger share of the
+  /// time.
+  bool recompute = false;
+};
+
 /// x weight^T, in the pass's precision. A bias belongs to the layer that follows.
 Var project(Pass& pass, const Var& x, const Parameter& weight);
-/// project(prepare(), weight), where `prepare` is cheap, draws no noise and owns what it captures. In fp32
-/// its result is not kept, but made again in the backward pass, unless the pass recomputes whole blocks. In
-/// 16 bits that would save half as much memory, at a far larger share of the time.
-Var project_prepared(Pass& pass, std::function<Var()> prepare, const Parameter& weight);
+Var project(Pass& pass, const LazyVar& x, const Parameter& weight);
 /// x weight^T, in fp32.
 Var project_to_fp32(Pass& pass, const Var& x, const Parameter& weight);
 /// x table, in fp32: each row of x weighs the table's rows.

@@ -10,22 +10,6 @@ ops::VectorLength length_of(const Pass& pass, const std::optional<LearntScale>& 
 
 }  // namespace
 
-Var gelu(Pass& pass, const Var& x, const Parameter& bias, bool quick) {
-  Var y = pass.activation(x.value.type(), x.value.rows(), x.value.cols());
-  pass.device().run(ops::Gelu{.in = x.value, .bias = pass.weight(bias), .out = y.value, .quick = quick});
-
-  pass.record({bias}, [&pass, x, bias, quick, from_y = y.gradient] {
-    pass.device().run(ops::GeluBackward{.in = x.value,
-                                        .bias = pass.weight(bias),
-                                        .d_out = from_y.take(pass.device()),
-                                        .d_in = x.value,
-                                        .d_bias = pass.gradient(bias),
-                                        .quick = quick});
-    x.gradient.add(pass.device(), x.value);
-  });
-  return y;
-}
-
 Var mean_of_positions(Pass& pass, const Var& x, int64_t length, const Tensor& lengths) {
   Var y = pass.activation(DType::fp32, x.value.rows() / length, x.value.cols());
   pass.device().run(ops::MeanRows{.x = x.value, .lengths = lengths, .out = y.value});

@@ -6,9 +6,6 @@
 
 namespace dalle::nn {
 
-/// gelu(x + bias), exactly or by OpenAI's quick form. Nothing else may use x.
-Var gelu(Pass& pass, const Var& x, const Parameter& bias, bool quick);
-
 /// The mean of each sample's `length` rows of an fp32 x, or of its first `lengths` if that is given.
 Var mean_of_positions(Pass& pass, const Var& x, int64_t length, const Tensor& lengths);
 

@@ -13,34 +13,9 @@ Tensor scaled(Device& device, const Tensor& x, float factor) {
   return y;
 }
 
-/// A reversible stack's streams: `newer` is the one that the latest coupling added to.
-struct Streams {
-  Var older;
-  Var newer;
-  /// Of the streams, in the backward pass.
-  Tensor d_older;
-  Tensor d_newer;
-};
-
-/// Takes the streams back to what they were before the coupling, and puts its backward steps on the tape.
-void undo(Pass& pass, const Coupling& coupling, const std::shared_ptr<Streams>& streams) {
-  Device& device = pass.device();
-  // The coupling may rescale the gradients that it is given, so it gets its own.
-  const Var x{streams->older.value, gradient_for(streams->older.value)};
-  pass.record({}, [&device, streams, from_x = x.gradient] {
-    device.run(ops::Convert{.in = from_x.take(device), .out = streams->d_older, .accumulate = true});
-    std::swap(streams->older, streams->newer);
-    std::swap(streams->d_older, streams->d_newer);
-  });
-  const Var added = coupling(x, {});
-  const Tensor& stream = streams->newer.value;
-  device.run(ops::Combine{.a = stream, .b = added.value, .out = stream, .b_scale = -1});
-  added.gradient.add(device, scaled(device, streams->d_newer, 1));
-}
-
 }  // namespace
 
-Var recomputed(Pass& pass, const Var& x, const Block& block) {
+Var recomputed(Pass& pass, const Var& x, const std::function<Var(const Var& x)>& block) {
   if (!pass.recomputes()) return block(x);
   Var y;
   Pass::Trace trace = pass.without_tape([&] { y = block(x); });
@@ -51,35 +26,67 @@ Var recomputed(Pass& pass, const Var& x, const Block& block) {
   return y;
 }
 
-Var reversible(Pass& pass, const Var& x, const std::vector<Coupling>& couplings) {
-  Device& device = pass.device();
-  const auto streams = std::make_shared<Streams>(Streams{.older = {x.value}, .newer = {x.value}});
-  pass.record({}, [&device, streams, to_x = x.gradient] {
-    to_x.add(device, streams->d_older);
-    to_x.add(device, streams->d_newer);
-  });
-  for (const Coupling& coupling : couplings) {
-    Pass::Trace trace = pass.without_tape([&] {
-      streams->older = coupling(streams->newer, streams->older);
-      std::swap(streams->older, streams->newer);
-    });
-    // Rounding errors grow as the layers are undone, so the first one reads the stack's true input.
-    const Tensor input = &coupling == couplings.data() ? x.value : Tensor();
-    pass.record_replay(std::move(trace), [&pass, coupling, streams, input] {
-      if (input) streams->older.value = input;
-      undo(pass, coupling, streams);
-    });
-  }
+/// A reversible stream's two halves: `newer` is the one that the latest coupling added to.
+struct ResidualStream::Pair : std::enable_shared_from_this<Pair> {
+  Var older;
+  Var newer;
+  /// Of the two, in the backward pass.
+  Tensor d_older;
+  Tensor d_newer;
 
-  Var y = pass.activation(DType::fp32, x.value.rows(), x.value.cols());
-  device.run(ops::Combine{.a = streams->older.value,
-                          .b = streams->newer.value,
-                          .out = y.value,
-                          .a_scale = 0.5F,
-                          .b_scale = 0.5F});
-  pass.record({}, [&device, streams, from_y = y.gradient] {
-    streams->d_older = scaled(device, from_y.take(device), 0.5F);
-    streams->d_newer = scaled(device, streams->d_older, 1);
+  /// Takes both back to what they were before the coupling, and puts its backward steps on the tape.
+  void undo(Pass& pass, const Coupling& coupling) {
+    Device& device = pass.device();
+    // The coupling may rescale the gradients that it is given, so it gets its own.
+    const Var x{older.value, gradient_for(older.value)};
+    pass.record({}, [&device, pair = shared_from_this(), from_x = x.gradient] {
+      device.run(ops::Convert{.in = from_x.take(device), .out = pair->d_older, .accumulate = true});
+      std::swap(pair->older, pair->newer);
+      std::swap(pair->d_older, pair->d_newer);
+    });
+    const Var added = coupling(x, {});
+    device.run(ops::Combine{.a = newer.value, .b = added.value, .out = newer.value, .b_scale = -1});
+    added.gradient.add(device, scaled(device, d_newer, 1));
+  }
+};
+
+ResidualStream::ResidualStream(Pass& pass, Var x, bool reversible) : pass_(pass), x_(std::move(x)) {
+  if (!reversible) return;
+  pair_ = std::make_shared<Pair>();
+  pair_->older = pair_->newer = {x_.value};
+  pass.record({}, [&device = pass.device(), pair = pair_, to_x = x_.gradient] {
+    to_x.add(device, pair->d_older);
+    to_x.add(device, pair->d_newer);
+  });
+}
+
+void ResidualStream::add(Coupling coupling) {
+  if (!pair_) {
+    x_ = recomputed(pass_, x_, [coupling = std::move(coupling)](const Var& x) { return coupling(x, x); });
+    return;
+  }
+  Pass::Trace trace = pass_.without_tape([&] {
+    pair_->older = coupling(pair_->newer, pair_->older);
+    std::swap(pair_->older, pair_->newer);
+  });
+  // Rounding errors grow as the layers are undone, so the first one reads the stack's true input.
+  pass_.record_replay(std::move(trace), [&pass = pass_, coupling = std::move(coupling), pair = pair_,
+                                         input = std::exchange(x_, {}).value] {
+    if (input) pair->older.value = input;
+    pair->undo(pass, coupling);
+  });
+}
+
+Var ResidualStream::finish() && {
+  if (!pair_) return std::move(x_);
+  Device& device = pass_.device();
+  const Tensor& older = pair_->older.value;
+  Var y = pass_.activation(DType::fp32, older.rows(), older.cols());
+  device.run(
+      ops::Combine{.a = older, .b = pair_->newer.value, .out = y.value, .a_scale = 0.5F, .b_scale = 0.5F});
+  pass_.record({}, [&device, pair = std::move(pair_), from_y = y.gradient] {
+    pair->d_older = scaled(device, from_y.take(device), 0.5F);
+    pair->d_newer = scaled(device, pair->d_older, 1);
   });
   return y;
 }

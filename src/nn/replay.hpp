@@ -1,5 +1,8 @@
 #pragma once
 
+#include <functional>
+#include <memory>
+
 #include "nn/pass.hpp"
 
 /// Two ways to trade time for memory. Both run blocks of a model again in the backward pass, with the same
@@ -7,16 +10,31 @@
 /// activation but its arguments, leaves those as they are, and returns a new one.
 namespace dalle::nn {
 
-using Block = std::function<Var(const Var& x)>;
-
-/// block(x). Under PassOptions::recompute, only x is kept for the backward pass.
-Var recomputed(Pass& pass, const Var& x, const Block& block);
+/// block(x). Under PassOptions::recompute (activation checkpointing), only x is kept for the backward pass.
+Var recomputed(Pass& pass, const Var& x, const std::function<Var(const Var& x)>& block);
 
 /// stream + f(x) in fp32, where a stream without a value counts as 0.
 using Coupling = std::function<Var(const Var& x, const Var& stream)>;
 
-/// With a = b = x, takes the couplings in turn as a += f(b), b += g(a), and so on, and returns (a + b) / 2.
-/// Only the last a and b are kept: the backward pass finds the earlier ones by subtraction.
-Var reversible(Pass& pass, const Var& x, const std::vector<Coupling>& couplings);
+/// The fp32 sum to which a stack of branches adds in turn.
+///
+/// An ordinary one takes x += f(x), each of which may be recomputed. A reversible one starts from a = b = x,
+/// takes a += f(b), b += g(a), and so on, and ends with (a + b) / 2. It keeps only the last a and b: the
+/// backward pass finds the earlier ones by subtraction.
+class ResidualStream {
+ public:
+  ResidualStream(Pass& pass, Var x, bool reversible);
+
+  void add(Coupling coupling);
+  Var finish() &&;
+
+ private:
+  struct Pair;
+
+  Pass& pass_;
+  /// A reversible stream has it only until the first coupling.
+  Var x_;
+  std::shared_ptr<Pair> pair_;
+};
 
 }  // namespace dalle::nn

@@ -83,9 +83,9 @@ Var layer_norm_as(Pass& pass, const Var& x, const LayerNorm& norm, DType type) {
 
 }  // namespace
 
-LayerNorm add_layer_norm(ParameterSet& parameters, const std::string& name, int64_t width) {
+LayerNorm add_layer_norm(ParameterSet& parameters, const std::string& name, int64_t width, float epsilon) {
   return {parameters.add_vector(name + ".weight", {width}, {Init::constant, 1}),
-          parameters.add_vector(name + ".bias", {width}, {Init::constant, 0})};
+          parameters.add_vector(name + ".bias", {width}, {Init::constant, 0}), epsilon};
 }
 
 Var layer_norm(Pass& pass, const Var& x, const LayerNorm& norm) {
@@ -119,6 +119,28 @@ Var shift_tokens(Pass& pass, const Var& x, int64_t length, const ops::TokenGrid&
     const Tensor d_x = device.empty(d_y.type(), d_y.rows(), d_y.cols());
     device.run(ops::ShiftTokens{.in = d_y, .out = d_x, .length = length, .grid = grid, .backward = true});
     to_x.add(device, d_x);
+  });
+  return y;
+}
+
+Var shift_new_token(Pass& pass, const Var& x, const Tensor& history, int64_t position,
+                    const ops::TokenGrid& grid) {
+  pass.device().run(ops::ShiftNewToken{.x = x.value, .history = history, .position = position, .grid = grid});
+  return x;
+}
+
+Var gelu(Pass& pass, const Var& x, const Parameter& bias, bool quick) {
+  Var y = pass.activation(x.value.type(), x.value.rows(), x.value.cols());
+  pass.device().run(ops::Gelu{.in = x.value, .bias = pass.weight(bias), .out = y.value, .quick = quick});
+
+  pass.record({bias}, [&pass, x, bias, quick, from_y = y.gradient] {
+    pass.device().run(ops::GeluBackward{.in = x.value,
+                                        .bias = pass.weight(bias),
+                                        .d_out = from_y.take(pass.device()),
+                                        .d_in = x.value,
+                                        .d_bias = pass.gradient(bias),
+                                        .quick = quick});
+    x.gradient.add(pass.device(), x.value);
   });
   return y;
 }
@@ -178,14 +200,14 @@ Var residual(Pass& pass, const Var& stream, const Var& branch, const Parameter& 
   return y;
 }
 
-Var with_own_gradient_scale(Pass& pass, const Var& x, const Parameter& scale,
+Var with_gradient_rescaling(Pass& pass, const Var& x, const Parameter& scale,
                             const std::vector<Parameter>& trained, const std::function<Var()>& block) {
   if (!pass.taping() || pass.precision() != DType::fp16) return block();
   const Tensor squares = pass.device().zeros(DType::fp64, 1, 1);
   pass.device().run(ops::Sum{.in = pass.weight(scale), .total = squares, .squares = true});
   const float limit = kOrdinaryLayerScale * kOrdinaryLayerScale * static_cast<float>(scale.cols);
 
-  const auto record_boost = [&](const Gradient& stream, bool inverse) {
+  const auto record_rescaling = [&](const Gradient& stream, bool inverse) {
     pass.record(trained, [&pass, stream, trained, squares, limit, inverse] {
       Device& device = pass.device();
       const Tensor d_stream = stream.take(device);
@@ -195,9 +217,9 @@ Var with_own_gradient_scale(Pass& pass, const Var& x, const Parameter& scale,
         device.run(ops::Boost{pass.gradient(parameter), squares, limit, inverse});
     });
   };
-  record_boost(x.gradient, true);
+  record_rescaling(x.gradient, true);
   Var y = block();
-  record_boost(y.gradient, false);
+  record_rescaling(y.gradient, false);
   return y;
 }
 
@@ -249,6 +271,21 @@ Var attention(Pass& pass, const Var& qkv, const ops::AttentionShape& shape,
                                       .rotary_table = rotary_table});
     qkv.gradient.add(device, d_qkv);
   });
+  return y;
+}
+
+Var cached_attention(Pass& pass, const Var& qkv, const ops::AttentionShape& shape, const VisibleKeys& keys,
+                     const ops::KeyValueCache& cache, int64_t first) {
+  pass.device().run(
+      ops::StoreKeysAndValues{.qkv = qkv.value, .cache = cache, .shape = shape, .first_position = first});
+  if (shape.length > 1) return attention(pass, qkv, shape, keys.pattern);
+  Var y = pass.activation(qkv.value.type(), shape.batch, shape.heads * shape.head_dim);
+  pass.device().run(ops::CachedAttention{.qkv = qkv.value,
+                                         .cache = cache,
+                                         .out = y.value,
+                                         .shape = shape,
+                                         .prefix = keys.pattern.prefix,
+                                         .extra_keys = keys.extra_keys});
   return y;
 }
 

@@ -15,7 +15,8 @@ struct LayerNorm {
   float epsilon = kLayerNormEpsilon;
 };
 /// Declares NAME.weight and NAME.bias.
-LayerNorm add_layer_norm(ParameterSet& parameters, const std::string& name, int64_t width);
+LayerNorm add_layer_norm(ParameterSet& parameters, const std::string& name, int64_t width,
+                         float epsilon = kLayerNormEpsilon);
 
 /// Takes the fp32 residual stream to the pass's precision.
 Var layer_norm(Pass& pass, const Var& x, const LayerNorm& norm);
@@ -26,6 +27,13 @@ Var divide_by_maximum(Pass& pass, const Var& x);
 
 /// Mixes each position with its neighbours, as ops::TokenGrid lays out. x has `length` rows for each sample.
 Var shift_tokens(Pass& pass, const Var& x, int64_t length, const ops::TokenGrid& grid);
+
+/// The same for one position of each sample, in place, with the history of ops::ShiftNewToken.
+Var shift_new_token(Pass& pass, const Var& x, const Tensor& history, int64_t position,
+                    const ops::TokenGrid& grid);
+
+/// gelu(x + bias), exactly or by OpenAI's quick form. Nothing else may use x.
+Var gelu(Pass& pass, const Var& x, const Parameter& bias, bool quick);
 
 /// With u = x + bias: project(dropout(first half of u * gelu(second half)), weight). Nothing else may use x.
 /// The two are one layer so that what lies between them need not be kept: the backward pass makes it again.
@@ -42,7 +50,7 @@ Var residual(Pass& pass, const Var& stream, const Var& branch, const Parameter& 
 /// under any loss scale that suits the other layers. So in fp16 the block's backward pass runs on gradients
 /// that are multiplied by a power of two, found on the device from the scale's present size, and divided
 /// again after it.
-Var with_own_gradient_scale(Pass& pass, const Var& x, const Parameter& scale,
+Var with_gradient_rescaling(Pass& pass, const Var& x, const Parameter& scale,
                             const std::vector<Parameter>& trained, const std::function<Var()>& block);
 
 /// Turns q, k and v in place by the table of ops::Rotary.
@@ -54,6 +62,18 @@ Var normalize_queries_and_keys(Pass& pass, const Var& qkv, int64_t head_dim, flo
 /// With a table it rotates qkv first, which unlike `rotate` takes no step of its own in the backward pass.
 Var attention(Pass& pass, const Var& qkv, const ops::AttentionShape& shape,
               const ops::AttentionPattern& pattern, const Tensor& rotary_table = {});
+
+/// Which keys each query sees.
+struct VisibleKeys {
+  ops::AttentionPattern pattern;
+  /// One query over a cache sees the pattern's prefix and these positions. Optional, int32 [1, count].
+  Tensor extra_keys;
+};
+
+/// Adds the keys and values in qkv to the cache from position `first` on, and attends over all that it then
+/// holds. Several positions at once must be a sequence's first.
+Var cached_attention(Pass& pass, const Var& qkv, const ops::AttentionShape& shape, const VisibleKeys& keys,
+                     const ops::KeyValueCache& cache, int64_t first);
 
 /// Adds the cross-entropy of head(x) against `labels` to `loss`. The logits exist only a chunk of rows at a
 /// time. In training the sum is complete only after the backward pass, which makes each chunk and its

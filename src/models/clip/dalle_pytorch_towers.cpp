@@ -2,7 +2,7 @@
 
 #include "kernels/attention_pattern.hpp"
 #include "models/clip/towers.hpp"
-#include "models/transformer/transformer.hpp"
+#include "models/transformer/dalle_pytorch.hpp"
 #include "nn/clip_layers.hpp"
 
 namespace dalle::models {
@@ -13,29 +13,21 @@ constexpr nn::Init kEmbeddingInit{nn::Init::normal, 1};
 /// A bidirectional transformer, the mean over its positions, and a projection.
 class Tower {
  public:
-  Tower(nn::ParameterSet& parameters, const std::string& name, const ClipConfig& clip,
-        const TowerConfig& tower)
-      : heads_(tower.heads),
-        head_dim_(clip.head_dim(tower)),
-        transformer_(parameters, name + "_transformer", {tower.dim, tower.depth, heads_, head_dim_}),
+  Tower(nn::ParameterSet& parameters, const std::string& name, const TransformerConfig& config,
+        int64_t dim_latent)
+      : transformer_(parameters, config, dalle_pytorch_blocks(name + "_transformer", config)),
         to_latent_(parameters.add_matrix(parameters.add_unit(), "to_" + name + "_latent.weight",
-                                         {clip.dim_latent, tower.dim}, nn::fan_in_init(tower.dim))) {}
+                                         {dim_latent, config.dim}, nn::fan_in_init(config.dim))) {}
 
   /// Only the first `lengths` positions of each sample count, or all if that is absent.
   nn::Var forward(nn::Pass& pass, nn::Var x, int64_t length, const Tensor& lengths) const {
-    const ops::AttentionShape shape{x.value.rows() / length, length, heads_, head_dim_};
-    ops::AttentionPattern pattern = full_attention(length, false);
-    pattern.key_lengths = lengths;
-    x = transformer_.forward(pass, std::move(x), length,
-                             [&pass, shape, pattern](int64_t, const nn::Var& qkv) {
-                               return attention(pass, qkv, shape, pattern);
-                             });
+    nn::VisibleKeys keys{full_attention(length, false)};
+    keys.pattern.key_lengths = lengths;
+    x = transformer_.forward(pass, std::move(x), {length}, {&keys, 1});
     return project_to_fp32(pass, mean_of_positions(pass, x, length, lengths), to_latent_);
   }
 
  private:
-  int64_t heads_;
-  int64_t head_dim_;
   Transformer transformer_;
   nn::Parameter to_latent_;
 };
@@ -44,8 +36,8 @@ class DallePytorchTowers : public Towers {
  public:
   DallePytorchTowers(nn::ParameterSet& parameters, const ClipConfig& config)
       : config_(config),
-        text_(parameters, "text", config, config.text),
-        visual_(parameters, "visual", config, config.visual) {
+        text_(parameters, "text", transformer_config(config, config.text), config.dim_latent),
+        visual_(parameters, "visual", transformer_config(config, config.visual), config.dim_latent) {
     int unit = parameters.add_unit();
     tokens_ = parameters.add_matrix(unit, "text_emb.weight", {config.num_text_tokens, config.text.dim},
                                     kEmbeddingInit);

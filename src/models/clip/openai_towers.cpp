@@ -5,9 +5,6 @@
 
 #include "kernels/attention_pattern.hpp"
 #include "models/clip/towers.hpp"
-#include "nn/clip_layers.hpp"
-#include "nn/replay.hpp"
-#include "nn/transformer_layers.hpp"
 
 namespace dalle::models {
 namespace {
@@ -16,46 +13,31 @@ constexpr nn::Init kZeros{nn::Init::constant, 0};
 
 nn::Init normal_for(int64_t fan_in) { return {nn::Init::normal, 1 / std::sqrt(static_cast<float>(fan_in))}; }
 
-nn::LayerNorm add_norm(nn::ParameterSet& parameters, const std::string& name, const ClipConfig& clip,
-                       int64_t width) {
-  nn::LayerNorm norm = nn::add_layer_norm(parameters, name, width);
-  norm.epsilon = clip.layer_norm_epsilon;
-  return norm;
+std::vector<StoredPart> block_table(const std::string& model, const TowerConfig& tower, int64_t layer) {
+  const std::string name = model + ".encoder.layers." + std::to_string(layer);
+  const std::string attention = name + ".self_attn";
+  const nn::Init into_stream = normal_for(2 * tower.depth * tower.dim);
+  using enum StoredPart::Part;
+  return {
+      {attention_norm, {name + ".layer_norm1"}},
+      {feed_forward_norm, {name + ".layer_norm2"}},
+      {qkv,
+       {attention + ".q_proj", attention + ".k_proj", attention + ".v_proj"},
+       normal_for(tower.dim),
+       kZeros},
+      {attention_out, {attention + ".out_proj"}, into_stream, kZeros},
+      {up, {name + ".mlp.fc1"}, normal_for(2 * tower.dim), kZeros},
+      {down, {name + ".mlp.fc2"}, into_stream, kZeros},
+  };
 }
 
-nn::Linear add_dense(nn::ParameterSet& parameters, int unit, const std::string& name, int64_t in, int64_t out,
-                     nn::Init init) {
-  return {parameters.add_matrix(unit, name + ".weight", {out, in}, init),
-          parameters.add_vector(name + ".bias", {out}, kZeros)};
+BlockArchitecture blocks(const std::string& model, const ClipConfig& clip, const TowerConfig& tower) {
+  using enum FeedForward::Activation;
+  return {.table = std::bind_front(block_table, model, tower),
+          .hidden_dim = tower.mlp_dim,
+          .activation = clip.quick_gelu ? quick_gelu : gelu,
+          .norm_epsilon = clip.layer_norm_epsilon};
 }
-
-struct Layer {
-  Layer(nn::ParameterSet& parameters, const std::string& name, const ClipConfig& clip,
-        const TowerConfig& tower)
-      : attention_norm(add_norm(parameters, name + ".layer_norm1", clip, tower.dim)),
-        mlp_norm(add_norm(parameters, name + ".layer_norm2", clip, tower.dim)) {
-    const int64_t dim = tower.dim;
-    const nn::Init into_stream = normal_for(2 * tower.depth * dim);
-    const auto qkv_names = [&](const std::string& suffix) {
-      return std::vector{name + ".self_attn.q_proj." + suffix, name + ".self_attn.k_proj." + suffix,
-                         name + ".self_attn.v_proj." + suffix};
-    };
-    int unit = parameters.add_unit();
-    to_qkv = {parameters.add_stack(unit, qkv_names("weight"), {dim, dim}, normal_for(dim)),
-              parameters.add_stack(unit, qkv_names("bias"), {dim}, kZeros)};
-    to_out = add_dense(parameters, unit, name + ".self_attn.out_proj", dim, dim, into_stream);
-    unit = parameters.add_unit();
-    expand = add_dense(parameters, unit, name + ".mlp.fc1", dim, tower.mlp_dim, normal_for(2 * dim));
-    contract = add_dense(parameters, unit, name + ".mlp.fc2", tower.mlp_dim, dim, into_stream);
-  }
-
-  nn::LayerNorm attention_norm;
-  nn::Linear to_qkv;
-  nn::Linear to_out;
-  nn::LayerNorm mlp_norm;
-  nn::Linear expand;
-  nn::Linear contract;
-};
 
 /// A transformer, and the norm and projection of one position of each sample.
 class Tower {
@@ -67,42 +49,23 @@ class Tower {
   };
 
   Tower(nn::ParameterSet& parameters, const Names& names, const ClipConfig& clip, const TowerConfig& tower)
-      : heads_(tower.heads),
-        head_dim_(clip.head_dim(tower)),
-        quick_gelu_(clip.quick_gelu),
-        final_norm_(add_norm(parameters, names.model + "." + names.final_norm, clip, tower.dim)) {
-    for (int64_t index = 0; index < tower.depth; ++index)
-      layers_.emplace_back(parameters, names.model + ".encoder.layers." + std::to_string(index), clip, tower);
-    projection_ = parameters.add_matrix(parameters.add_unit(), names.projection + ".weight",
-                                        {clip.dim_latent, tower.dim}, normal_for(tower.dim));
-  }
+      : final_norm_(nn::add_layer_norm(parameters, names.model + "." + names.final_norm, tower.dim,
+                                       clip.layer_norm_epsilon)),
+        transformer_(parameters, transformer_config(clip, tower), blocks(names.model, clip, tower)),
+        projection_(parameters.add_matrix(parameters.add_unit(), names.projection + ".weight",
+                                          {clip.dim_latent, tower.dim}, normal_for(tower.dim))) {}
 
   /// `pooled` has the row of x that stands for each sample.
   nn::Var forward(nn::Pass& pass, nn::Var x, int64_t length, bool causal, std::vector<int32_t> pooled) const {
-    const ops::AttentionShape shape{std::ssize(pooled), length, heads_, head_dim_};
-    for (const Layer& layer : layers_) {
-      x = recomputed(pass, x, [&pass, &layer, shape, causal](const nn::Var& stream) {
-        nn::Var y = project(pass, layer_norm(pass, stream, layer.attention_norm), layer.to_qkv.weight);
-        y = attention(pass, add_bias(pass, y, layer.to_qkv.bias, false), shape,
-                      full_attention(shape.length, causal));
-        return residual(pass, stream, project(pass, y, layer.to_out.weight), layer.to_out.bias, {}, {});
-      });
-      x = recomputed(pass, x, [&pass, &layer, quick = quick_gelu_](const nn::Var& stream) {
-        nn::Var y = project(pass, layer_norm(pass, stream, layer.mlp_norm), layer.expand.weight);
-        y = gelu(pass, y, layer.expand.bias, quick);
-        return residual(pass, stream, project(pass, y, layer.contract.weight), layer.contract.bias, {}, {});
-      });
-    }
+    const nn::VisibleKeys keys{full_attention(length, causal)};
+    x = transformer_.forward(pass, std::move(x), {length}, {&keys, 1});
     x = select_rows(pass, x, std::move(pooled));
     return project_to_fp32(pass, layer_norm(pass, x, final_norm_), projection_);
   }
 
  private:
-  int64_t heads_;
-  int64_t head_dim_;
-  bool quick_gelu_;
-  std::vector<Layer> layers_;
   nn::LayerNorm final_norm_;
+  Transformer transformer_;
   nn::Parameter projection_;
 };
 
@@ -112,7 +75,8 @@ class OpenAiTowers : public Towers {
       : config_(config),
         text_(parameters, {"text_model", "final_layer_norm", "text_projection"}, config, config.text),
         visual_(parameters, {"vision_model", "post_layernorm", "visual_projection"}, config, config.visual),
-        first_norm_(add_norm(parameters, "vision_model.pre_layrnorm", config, config.visual.dim)) {
+        first_norm_(nn::add_layer_norm(parameters, "vision_model.pre_layrnorm", config.visual.dim,
+                                       config.layer_norm_epsilon)) {
     int unit = parameters.add_unit();
     tokens_ = parameters.add_matrix(unit, "text_model.embeddings.token_embedding.weight",
                                     {config.num_text_tokens, config.text.dim}, {nn::Init::normal, 0.02F});

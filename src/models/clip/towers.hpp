@@ -6,7 +6,7 @@
 #include <span>
 
 #include "models/clip/config.hpp"
-#include "nn/pass.hpp"
+#include "models/transformer/transformer.hpp"
 
 namespace dalle::models {
 
@@ -23,6 +23,10 @@ class Towers {
 
 std::unique_ptr<Towers> make_dalle_pytorch_towers(nn::ParameterSet& parameters, const ClipConfig& config);
 std::unique_ptr<Towers> make_openai_towers(nn::ParameterSet& parameters, const ClipConfig& config);
+
+inline TransformerConfig transformer_config(const ClipConfig& clip, const TowerConfig& tower) {
+  return {tower.dim, tower.depth, tower.heads, clip.head_dim(tower)};
+}
 
 /// How many positions to compute for captions of these lengths. Padding changes no result, so most of it is
 /// left out; few sizes occur, so that the pool's blocks are used again.

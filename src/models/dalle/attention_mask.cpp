@@ -104,6 +104,11 @@ std::vector<int32_t> AttentionMask::keys_past_prefix(int64_t query) const {
   return keys;
 }
 
+nn::VisibleKeys AttentionMask::keys_of(Device& device, int64_t query) const {
+  if (query < prefix_) return {{.prefix = query + 1}};
+  return {{.prefix = prefix_}, device.upload(keys_past_prefix(query))};
+}
+
 ops::AttentionPattern AttentionMask::pattern(Device& device, int64_t length) const {
   if (length <= prefix_) return full_attention(length, true);
 

@@ -4,8 +4,8 @@
 #include <string_view>
 #include <vector>
 
-#include "kernels/device.hpp"
 #include "models/dalle/sequence_layout.hpp"
+#include "nn/transformer_layers.hpp"
 
 namespace dalle::models {
 
@@ -29,20 +29,20 @@ class AttentionMask {
   bool allows(int64_t query, int64_t key) const;
   int64_t allowed_pairs() const;
 
-  /// Every query sees the keys below this that are not after it.
-  int64_t prefix() const { return prefix_; }
-  /// The other keys that a query sees.
-  std::vector<int32_t> keys_past_prefix(int64_t query) const;
   /// For the sequence's first `length` positions.
   ops::AttentionPattern pattern(Device& device, int64_t length) const;
+  /// For one query over a cache.
+  nn::VisibleKeys keys_of(Device& device, int64_t query) const;
 
  private:
+  std::vector<int32_t> keys_past_prefix(int64_t query) const;
   bool block_seen(int64_t row, int64_t col) const;
   int64_t blocks_seen_by_all() const;
 
   SequenceLayout layout_;
   AttentionType type_;
   std::vector<float> blocks_;
+  /// Every query sees the keys below this that are not after it.
   int64_t prefix_;
 };
 

@@ -6,15 +6,15 @@
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
+#include "models/transformer/dalle_pytorch.hpp"
 
 namespace dalle::models {
 namespace {
 
 constexpr nn::Init kEmbeddingInit{nn::Init::normal, 1};
+constexpr const char* kTransformer = "transformer";
 constexpr const char* kRotaryAngles = "transformer.pos_emb";
 constexpr float kStableGradientShare = 0.1F;
-/// Under qk_norm, a score is the cosine times this.
-constexpr float kCosineScale = 8;
 
 void check_shared_attention(const DalleConfig& config) {
   for (int64_t layer = 0; layer < config.transformer.depth; ++layer) {
@@ -41,7 +41,9 @@ void check_layout(const DalleConfig& config) {
 }  // namespace
 
 Dalle::Dalle(DalleConfig config)
-    : config_(std::move(config)), transformer_(parameters_, "transformer", config_.transformer) {
+    : config_(std::move(config)),
+      transformer_(parameters_, config_.transformer,
+                   dalle_pytorch_blocks(kTransformer, config_.transformer, config_.qk_norm)) {
   check_layout(config_);
   check_shared_attention(config_);
   const int64_t dim = config_.transformer.dim;
@@ -101,7 +103,8 @@ void Dalle::add_sparse_layout() {
   const int64_t side = sparse_blocks(config_.layout);
   for (int64_t layer = 0; layer < config_.transformer.depth; ++layer) {
     if (config_.attention_of(layer) != AttentionType::sparse) continue;
-    const std::string name = transformer_.attention_name(layer) + ".attn_fn.master_layout";
+    const std::string name =
+        dalle_pytorch_attention_name(kTransformer, config_.transformer, layer) + ".attn_fn.master_layout";
     if (sparse_layout_name_.empty()) {
       sparse_layout_name_ = name;
     } else {
@@ -147,6 +150,18 @@ Dalle::Logits Dalle::logits(nn::Pass& pass, std::span<const int32_t> text, std::
   return {logits_of(pass, of_text, text_head_), logits_of(pass, of_image, image_head_)};
 }
 
+Transformer::Cache Dalle::make_cache(nn::Pass& pass, int64_t batch) const {
+  return transformer_.make_cache(pass, batch, config_.layout.input_length(), config_.layout.token_grid());
+}
+
+Tensor Dalle::next_logits(nn::Pass& pass, std::span<const int32_t> ids, int64_t first, int64_t count,
+                          const Transformer::Cache& cache) {
+  nn::Var x = transform(pass, ids, first, count, cache);
+  if (count > 1) x = select_positions(pass, x, count, count - 1, 1);
+  const bool in_text = first + count <= config_.layout.text_length;
+  return logits_of(pass, features(pass, x), in_text ? text_head_ : image_head_);
+}
+
 Tensor Dalle::logits_of(nn::Pass& pass, const nn::Var& features, const nn::Linear& head) {
   return add_bias(pass, project_to_fp32(pass, features, head.weight), head.bias, false).value;
 }
@@ -163,7 +178,7 @@ std::pair<nn::Var, nn::Var> Dalle::read(nn::Pass& pass, std::span<const int32_t>
     ids.insert(ids.end(), prefix.begin(), prefix.end());
     ids.insert(ids.end(), codes.begin(), codes.end());
   }
-  const nn::Var x = transform(pass, embed(pass, ids, 0, length));
+  const nn::Var x = transform(pass, ids, 0, length, {});
   // Text positions can only predict text and image positions only codes, so the other logits are never made.
   return {features(pass, select_positions(pass, x, length, 0, text_length)),
           features(pass, select_positions(pass, x, length, text_length, image_length))};
@@ -222,38 +237,30 @@ nn::Var Dalle::embed(nn::Pass& pass, std::span<const int32_t> ids, int64_t first
   return config_.stable ? scale_gradient(pass, x, kStableGradientShare) : x;
 }
 
-nn::Var Dalle::transform(nn::Pass& pass, const nn::Var& x) {
-  const int64_t length = config_.layout.input_length();
-  const ops::AttentionShape shape{x.value.rows() / length, length, config_.transformer.heads,
-                                  config_.transformer.dim_head};
-  const auto patterns = std::make_shared<std::vector<ops::AttentionPattern>>();
-  for (int64_t layer = 0; layer < config_.transformer.depth; ++layer) {
-    patterns->push_back(pattern(pass.device(), config_.attention_of(layer), length));
+nn::Var Dalle::transform(nn::Pass& pass, std::span<const int32_t> ids, int64_t first, int64_t count,
+                         const Transformer::Cache& cache) {
+  Device& device = pass.device();
+  nn::Var x = embed(pass, ids, first, count);
+  const bool one_query = !cache.empty() && count == 1;
+  std::map<AttentionType, nn::VisibleKeys> of_type;
+  std::vector<nn::VisibleKeys> keys;
+  for (int64_t layer = 0; layer < std::min(config_.transformer.depth, std::ssize(config_.attn_types));
+       ++layer) {
+    const AttentionType type = config_.attention_of(layer);
+    if (!of_type.contains(type))
+      of_type[type] =
+          one_query ? mask(type).keys_of(device, first) : nn::VisibleKeys{pattern(device, type, count)};
+    keys.push_back(of_type[type]);
   }
-  const auto attend = [&pass, shape, patterns, prepare = head_preparation(pass.device(), 0, length)](
-                          int64_t layer, const nn::Var& qkv) {
-    if (prepare.qk_norm) return attention(pass, prepare(pass, qkv), shape, (*patterns)[layer]);
-    return attention(pass, qkv, shape, (*patterns)[layer], prepare.rotary_table);
-  };
-  const auto shift = [&pass, length, grid = config_.layout.token_grid()](int64_t, const nn::Var& normed) {
-    return shift_tokens(pass, normed, length, grid);
-  };
-  return transformer_.forward(pass, x, length, attend, shift);
+  const Positions positions{count, first, rotary_table(device, first, count), config_.layout.token_grid()};
+  return transformer_.forward(pass, std::move(x), positions, keys, cache);
 }
 
 nn::Var Dalle::features(nn::Pass& pass, const nn::Var& x) const {
   return layer_norm(pass, config_.stable ? divide_by_maximum(pass, x) : x, final_norm_);
 }
 
-nn::Var Dalle::HeadPreparation::operator()(nn::Pass& pass, nn::Var qkv) const {
-  if (rotary_table) qkv = rotate(pass, qkv, rotary_table, head_dim);
-  if (!qk_norm) return qkv;
-  // Attention divides the product of the two lengths by the square root of head_dim.
-  const float length = std::sqrt(kCosineScale * std::sqrt(static_cast<float>(head_dim)));
-  return normalize_queries_and_keys(pass, qkv, head_dim, length);
-}
-
-Dalle::HeadPreparation Dalle::head_preparation(Device& device, int64_t first, int64_t count) {
+Tensor Dalle::rotary_table(Device& device, int64_t first, int64_t count) {
   if (config_.rotary_emb && !rotary_table_) {
     const nn::Buffer& angles = buffer(kRotaryAngles);
     std::vector<float> table(angles.values.size());
@@ -263,8 +270,7 @@ Dalle::HeadPreparation Dalle::head_preparation(Device& device, int64_t first, in
     }
     rotary_table_ = device.upload(table, angles.shape[1], angles.shape[2]);
   }
-  return {rotary_table_ ? rotary_table_.row_range(first, count) : Tensor(), config_.transformer.dim_head,
-          config_.qk_norm};
+  return rotary_table_ ? rotary_table_.row_range(first, count) : Tensor();
 }
 
 const AttentionMask& Dalle::mask(AttentionType type) {

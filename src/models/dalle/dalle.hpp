@@ -33,6 +33,8 @@ struct DalleConfig {
 /// DALLE-pytorch's DALLE. It keeps tables on the device of its first pass, which must outlive it.
 class Dalle {
  public:
+  static constexpr int32_t kStartToken = 0;
+
   explicit Dalle(DalleConfig config);
 
   const DalleConfig& config() const { return config_; }
@@ -58,9 +60,18 @@ class Dalle {
   };
   Logits logits(nn::Pass& pass, std::span<const int32_t> text, std::span<const int32_t> image);
 
- private:
-  friend class DalleDecoder;
+  /// The id that is read for `id` at this place in the text: 0 stands for the place's own padding id.
+  int32_t text_input(int32_t id, int64_t place) const;
+  /// [batch, text_length + 1]: the start token, and the text's inputs.
+  std::vector<int32_t> text_inputs(std::span<const int32_t> text) const;
 
+  Transformer::Cache make_cache(nn::Pass& pass, int64_t batch) const;
+  /// Reads [batch, count] inputs at the positions from `first` on, which follow those in the cache. They are
+  /// text_inputs(), or one position. Returns the fp32 logits of each sample's next token.
+  Tensor next_logits(nn::Pass& pass, std::span<const int32_t> ids, int64_t first, int64_t count,
+                     const Transformer::Cache& cache);
+
+ private:
   struct Embeddings {
     nn::Parameter text;
     nn::Parameter image;
@@ -69,31 +80,17 @@ class Dalle {
     nn::Parameter grid_cols;
   };
 
-  /// What is done to queries, keys and values before attention.
-  struct HeadPreparation {
-    Tensor rotary_table;  // absent without rotary positions
-    int64_t head_dim = 0;
-    bool qk_norm = false;
-
-    nn::Var operator()(nn::Pass& pass, nn::Var qkv) const;
-  };
-
-  static constexpr int32_t kStartToken = 0;
-
   void add_positions();
   void add_sparse_layout();
   const nn::Buffer& buffer(const std::string& name) const;
 
   /// `text`, but with some samples all padding, as null_cond_prob asks.
   std::vector<int32_t> drop_captions(nn::Pass& pass, std::span<const int32_t> text) const;
-  /// The id itself, or for 0 the padding id of this place in the text.
-  int32_t text_input(int32_t id, int64_t place) const;
-  /// [batch, text_length + 1]: the start token, and the text's inputs.
-  std::vector<int32_t> text_inputs(std::span<const int32_t> text) const;
   /// `ids` is [batch, count]: the tokens at positions `first` on, each in the vocabulary of its position.
   nn::Var embed(nn::Pass& pass, std::span<const int32_t> ids, int64_t first, int64_t count) const;
-  /// Takes whole sequences through the transformer.
-  nn::Var transform(nn::Pass& pass, const nn::Var& x);
+  /// Takes such tokens through the transformer.
+  nn::Var transform(nn::Pass& pass, std::span<const int32_t> ids, int64_t first, int64_t count,
+                    const Transformer::Cache& cache);
   /// What the two heads read. `prefixes` are text_inputs().
   std::pair<nn::Var, nn::Var> read(nn::Pass& pass, std::span<const int32_t> prefixes,
                                    std::span<const int32_t> image);
@@ -103,7 +100,7 @@ class Dalle {
 
   /// These three are made at their first use, so that a checkpoint's buffers, which its weights were trained
   /// with, replace our own.
-  HeadPreparation head_preparation(Device& device, int64_t first, int64_t count);
+  Tensor rotary_table(Device& device, int64_t first, int64_t count);
   const AttentionMask& mask(AttentionType type);
   const ops::AttentionPattern& pattern(Device& device, AttentionType type, int64_t length);
 

@@ -28,18 +28,13 @@ class DalleDecoder {
  private:
   /// `count` is 1, or the whole text with its start token.
   void read(std::span<const int32_t> ids, int64_t count);
-  void allocate(nn::Pass& pass);
-  nn::Var attend(nn::Pass& pass, int64_t layer, const nn::Var& projected, int64_t count);
-  nn::Var shift(nn::Pass& pass, int64_t branch, const nn::Var& x, int64_t count) const;
 
   Dalle& model_;
   nn::PassRunner passes_;
   Device* device_ = nullptr;
   int64_t batch_;
   int64_t position_ = 0;
-  std::vector<ops::KeyValueCache> caches_;            // by layer
-  std::vector<Tensor> shift_histories_;               // by branch
-  std::map<AttentionType, Tensor> keys_past_prefix_;  // of this position
+  Transformer::Cache cache_;
   Tensor logits_;
 };
 

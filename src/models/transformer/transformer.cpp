@@ -1,17 +1,122 @@
 #include "models/transformer/transformer.hpp"
 
 #include <algorithm>
-
-#include "base/timeline.hpp"
-#include "nn/replay.hpp"
+#include <utility>
 
 namespace dalle::models {
 namespace {
 
-constexpr int64_t kFirstDeepLayer = 18;
+nn::Linear add_linear(nn::ParameterSet& parameters, int unit, const StoredPart& row, int64_t in,
+                      int64_t out) {
+  const auto names = [&](const char* suffix) {
+    std::vector<std::string> all = row.names;
+    for (std::string& name : all) name += suffix;
+    return all;
+  };
+  const int64_t each = out / std::ssize(row.names);
+  return {
+      parameters.add_stack(unit, names(".weight"), {each, in}, row.init),
+      row.bias_init ? parameters.add_stack(unit, names(".bias"), {each}, *row.bias_init) : nn::Parameter()};
+}
 
-float initial_layer_scale(int64_t layer) {
-  return layer < kFirstDeepLayer ? nn::kOrdinaryLayerScale : layer < 24 ? 1e-5F : 1e-6F;
+void add_aliases(nn::ParameterSet& parameters, const StoredPart& row, const StoredPart& original) {
+  for (std::size_t index = 0; index < row.names.size(); ++index) {
+    parameters.add_alias({row.names[index] + ".weight", original.names[index] + ".weight"});
+    if (row.bias_init) parameters.add_alias({row.names[index] + ".bias", original.names[index] + ".bias"});
+  }
+}
+
+std::vector<nn::Parameter> parameters_of(const Norm& norm, const nn::Linear& first, const nn::Linear& last,
+                                         const Residual& residual) {
+  const nn::LayerNorm post_norm = residual.post_norm.value_or(nn::LayerNorm());
+  std::vector<nn::Parameter> all{first.weight,   last.weight,          last.bias,
+                                 residual.scale, norm.layer_norm.gain, norm.layer_norm.bias,
+                                 first.bias,     post_norm.gain,       post_norm.bias};
+  std::erase_if(all, [](const nn::Parameter& parameter) { return !parameter; });
+  return all;
+}
+
+/// Declares the block that follows `earlier`. Its attention has a unit, and so has its feed-forward.
+Block add_block(nn::ParameterSet& parameters, const TransformerConfig& config,
+                const BlockArchitecture& architecture, const std::vector<Block>& earlier) {
+  const int64_t layer = std::ssize(earlier);
+  const int64_t attention_owner = first_sharer(config.shared_attn_ids, layer);
+  const int64_t feed_forward_owner = first_sharer(config.shared_ff_ids, layer);
+  const int attention_unit = attention_owner == layer ? parameters.add_unit() : 0;
+  const int feed_forward_unit = feed_forward_owner == layer ? parameters.add_unit() : 0;
+
+  const Norm norm{.shift_tokens = config.shift_tokens, .recompute = architecture.recompute_norms};
+  Block block{.attention_norm = norm,
+              .attention = {.heads = config.heads,
+                            .head_dim = config.dim_head,
+                            .qk_length = architecture.qk_length,
+                            .dropout = config.attn_dropout},
+              .feed_forward_norm = norm,
+              .feed_forward = {.activation = architecture.activation, .dropout = config.ff_dropout}};
+  if (attention_owner != layer) block.attention = earlier[attention_owner].attention;
+  if (feed_forward_owner != layer) block.feed_forward = earlier[feed_forward_owner].feed_forward;
+
+  const int64_t dim = config.dim;
+  const int64_t inner = config.heads * config.dim_head;
+  const int64_t hidden = architecture.hidden_dim;
+  bool small_scales = false;
+  for (const StoredPart& row : architecture.table(layer)) {
+    const auto add_norm = [&] {
+      return nn::add_layer_norm(parameters, row.names.front(), dim, architecture.norm_epsilon);
+    };
+    const auto add_scale = [&] {
+      small_scales = small_scales || row.init.value < nn::kOrdinaryLayerScale;
+      return parameters.add_vector(row.names.front(), row.shape, row.init);
+    };
+    const auto add_or_share = [&](nn::Linear& linear, int64_t owner, int unit, int64_t in, int64_t out) {
+      if (owner == layer) {
+        linear = add_linear(parameters, unit, row, in, out);
+      } else {
+        const std::vector<StoredPart> originals = architecture.table(owner);
+        add_aliases(parameters, row, *std::ranges::find(originals, row.part, &StoredPart::part));
+      }
+    };
+    switch (row.part) {
+      case StoredPart::attention_norm:
+        block.attention_norm.layer_norm = add_norm();
+        break;
+      case StoredPart::qkv:
+        add_or_share(block.attention.qkv, attention_owner, attention_unit, dim, 3 * inner);
+        break;
+      case StoredPart::attention_out:
+        add_or_share(block.attention.out, attention_owner, attention_unit, inner, dim);
+        break;
+      case StoredPart::attention_post_norm:
+        if (config.sandwich_norm) block.attention_residual.post_norm = add_norm();
+        break;
+      case StoredPart::attention_scale:
+        block.attention_residual.scale = add_scale();
+        break;
+      case StoredPart::feed_forward_norm:
+        block.feed_forward_norm.layer_norm = add_norm();
+        break;
+      case StoredPart::up:
+        add_or_share(block.feed_forward.up, feed_forward_owner, feed_forward_unit, dim,
+                     block.feed_forward.inputs_per_activation() * hidden);
+        break;
+      case StoredPart::down:
+        add_or_share(block.feed_forward.down, feed_forward_owner, feed_forward_unit, hidden, dim);
+        break;
+      case StoredPart::feed_forward_post_norm:
+        if (config.sandwich_norm) block.feed_forward_residual.post_norm = add_norm();
+        break;
+      case StoredPart::feed_forward_scale:
+        block.feed_forward_residual.scale = add_scale();
+        break;
+    }
+  }
+  if (small_scales) {
+    block.attention_residual.rescaled = parameters_of(block.attention_norm, block.attention.qkv,
+                                                      block.attention.out, block.attention_residual);
+    block.feed_forward_residual.rescaled = parameters_of(
+        block.feed_forward_norm, block.feed_forward.up, block.feed_forward.down, block.feed_forward_residual);
+  }
+  return block;
 }
 
 }  // namespace
@@ -20,107 +125,36 @@ int64_t first_sharer(const std::vector<std::string>& ids, int64_t layer) {
   return ids.empty() ? layer : std::find(ids.begin(), ids.end(), ids[layer % std::ssize(ids)]) - ids.begin();
 }
 
-Transformer::Transformer(nn::ParameterSet& parameters, const std::string& name,
-                         const TransformerConfig& config)
-    : name_(name), config_(config) {
-  for (int64_t number = 0; number < 2 * config.depth; ++number) {
-    Branch branch{.number = number};
-    const std::string prefix = branch_name(number);
-    add_core(parameters, branch);
-    branch.scale = parameters.add_vector(prefix + ".scale", {1, 1, config.dim},
-                                         {nn::Init::constant, initial_layer_scale(branch.layer())});
-    branch.norm = nn::add_layer_norm(parameters, prefix + ".fn.norm", config.dim);
-    if (config.sandwich_norm)
-      branch.norm_out = nn::add_layer_norm(parameters, prefix + ".fn.norm_out", config.dim);
-    branch.dropout = branch.attends() ? config.attn_dropout : config.ff_dropout;
-    branches_.push_back(branch);
-  }
+Transformer::Transformer(nn::ParameterSet& parameters, const TransformerConfig& config,
+                         const BlockArchitecture& architecture)
+    : config_(config) {
+  while (std::ssize(blocks_) < config.depth)
+    blocks_.push_back(add_block(parameters, config, architecture, blocks_));
 }
 
-// Tensors have the names of DALLE-pytorch's state_dict, in which each wrapper module adds a ".fn".
-std::string Transformer::branch_name(int64_t branch) const {
-  const std::string layer = std::to_string(branch / 2);
-  if (config_.reversible) return name_ + ".layers.blocks." + layer + (branch % 2 == 0 ? ".f.net" : ".g.net");
-  return name_ + ".layers.layers." + layer + "." + std::to_string(branch % 2);
+nn::Var Transformer::forward(nn::Pass& pass, nn::Var x, const Positions& positions,
+                             std::span<const nn::VisibleKeys> keys, const Cache& cache) const {
+  nn::ResidualStream stream(pass, std::move(x), config_.reversible);
+  for (std::size_t layer = 0; layer < blocks_.size(); ++layer) {
+    blocks_[layer].forward(
+        pass, stream, {positions, keys[layer % keys.size()], cache.empty() ? BlockCache() : cache[layer]});
+  }
+  return std::move(stream).finish();
 }
 
-std::string Transformer::core_name(int64_t branch) const {
-  return branch_name(branch) + (branch % 2 == 0 ? ".fn.fn.fn" : ".fn.fn") +
-         (config_.shift_tokens ? ".fn.fn" : "");
-}
-
-void Transformer::add_core(nn::ParameterSet& parameters, Branch& branch) const {
-  const int64_t dim = config_.dim;
-  const int64_t inner = config_.heads * config_.dim_head;
-  const std::string core = core_name(branch.number);
-  const int64_t owner =
-      first_sharer(branch.attends() ? config_.shared_attn_ids : config_.shared_ff_ids, branch.layer());
-  if (owner != branch.layer()) {
-    const Branch& first = branches_[2 * owner + branch.number % 2];
-    branch.expand = first.expand;
-    branch.contract = first.contract;
-    for (const nn::Parameter& part :
-         {first.expand.weight, first.expand.bias, first.contract.weight, first.contract.bias}) {
-      if (!part) continue;
-      const std::string& original = parameters.name_of(part);
-      parameters.add_alias({core + original.substr(core_name(first.number).size()), original});
-    }
-    return;
-  }
-  const int unit = parameters.add_unit();
-  if (branch.attends()) {
-    branch.expand.weight =
-        parameters.add_matrix(unit, core + ".to_qkv.weight", {3 * inner, dim}, nn::fan_in_init(dim));
-    branch.contract = nn::add_linear(parameters, unit, core + ".to_out.0", inner, dim);
-  } else {
-    branch.expand = nn::add_linear(parameters, unit, core + ".net.0", dim, 8 * dim);
-    branch.contract = nn::add_linear(parameters, unit, core + ".net.3", 4 * dim, dim);
-  }
-}
-
-nn::Var Transformer::forward(nn::Pass& pass, nn::Var x, int64_t length, const Attend& attend,
-                             const Shift& shift) const {
-  std::vector<nn::Coupling> couplings;
-  couplings.reserve(branches_.size());
-  for (const Branch& branch : branches_) {
-    couplings.emplace_back([&pass, branch, length, attend, shift = config_.shift_tokens ? shift : Shift()](
-                               const nn::Var& input, const nn::Var& stream) {
-      const auto apply = [&] { return branch.apply(pass, input, stream, length, attend, shift); };
-      if (branch.layer() < kFirstDeepLayer) return apply();
-      return with_own_gradient_scale(pass, input, branch.scale, branch.trained(), apply);
-    });
-  }
-  if (config_.reversible) return reversible(pass, x, couplings);
-  for (nn::Coupling& coupling : couplings) {
-    x = recomputed(pass, x,
-                   [add = std::move(coupling)](const nn::Var& stream) { return add(stream, stream); });
-  }
-  return x;
-}
-
-nn::Var Transformer::Branch::apply(nn::Pass& pass, const nn::Var& x, const nn::Var& stream, int64_t length,
-                                   const Attend& attend, const Shift& shift) const {
-  const timeline::Span span(timeline::Activity::compute, attends() ? "attention" : "feed-forward");
-  const Dropout drop = pass.next_dropout(dropout, length);
-  const auto prepare = [&pass, x, shift, *this] {
-    const nn::Var normed = layer_norm(pass, x, norm);
-    return shift ? shift(number, normed) : normed;
+Transformer::Cache Transformer::make_cache(nn::Pass& pass, int64_t batch, int64_t capacity,
+                                           const ops::TokenGrid& grid) const {
+  const auto each_head = [&] {
+    return pass.device().empty(pass.precision(), batch * config_.heads * capacity, config_.dim_head);
   };
-  nn::Var y = project_prepared(pass, prepare, expand.weight);
-  y = attends() ? project(pass, attend(layer(), y), contract.weight)
-                : project_gated_gelu(pass, y, expand.bias, drop, contract.weight);
-
-  const Dropout last_drop = attends() ? drop : Dropout();
-  if (!norm_out) return residual(pass, stream, y, contract.bias, scale, last_drop);
-  y = layer_norm_to_fp32(pass, residual(pass, {}, y, contract.bias, {}, last_drop), *norm_out);
-  return residual(pass, stream, y, {}, scale, {});
-}
-
-std::vector<nn::Parameter> Transformer::Branch::trained() const {
-  std::vector<nn::Parameter> all{expand.weight, contract.weight, contract.bias, scale, norm.gain, norm.bias};
-  if (expand.bias) all.push_back(expand.bias);
-  if (norm_out) all.insert(all.end(), {norm_out->gain, norm_out->bias});
-  return all;
+  const auto shift_history = [&] {
+    if (!config_.shift_tokens) return Tensor();
+    return pass.device().empty(pass.precision(), batch * grid.grid_cols, config_.dim);
+  };
+  Cache cache(blocks_.size());
+  for (BlockCache& block : cache)
+    block = {{each_head(), each_head(), capacity}, shift_history(), shift_history()};
+  return cache;
 }
 
 }  // namespace dalle::models

@@ -2,10 +2,11 @@
 
 #include <functional>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
-#include "nn/transformer_layers.hpp"
+#include "models/transformer/block.hpp"
 
 namespace dalle::models {
 
@@ -27,51 +28,64 @@ struct TransformerConfig {
 /// The first layer that has the same label as `layer`, where `ids` repeats over the layers.
 int64_t first_sharer(const std::vector<std::string>& ids, int64_t layer);
 
-/// DALLE-pytorch's stack of attention and gated feed-forward branches, each behind a norm and a learnt scale.
-class Transformer {
- public:
-  /// Turns a layer's queries, keys and values into its attended values, over a whole sequence or from a
-  /// cache.
-  using Attend = std::function<nn::Var(int64_t layer, const nn::Var& qkv)>;
-  /// Token shift of a branch's normalised input. Each layer has two branches.
-  using Shift = std::function<nn::Var(int64_t branch, const nn::Var& x)>;
-
-  Transformer(nn::ParameterSet& parameters, const std::string& name, const TransformerConfig& config);
-
-  /// x has `length` rows for each sample. In training, `attend` and `shift` may be called again in the
-  /// backward pass, so they own what they capture. `shift` is needed only with shift_tokens.
-  nn::Var forward(nn::Pass& pass, nn::Var x, int64_t length, const Attend& attend,
-                  const Shift& shift = {}) const;
-
-  /// What the names of a layer's attention projections start with.
-  std::string attention_name(int64_t layer) const { return core_name(2 * layer); }
-
- private:
-  struct Branch {
-    int64_t number = 0;
-    /// The core, which layers may share. Attention's first projection has no bias.
-    nn::Linear expand;
-    nn::Linear contract;
-    nn::Parameter scale;
-    nn::LayerNorm norm;
-    std::optional<nn::LayerNorm> norm_out;
-    float dropout = 0;
-
-    int64_t layer() const { return number / 2; }
-    bool attends() const { return number % 2 == 0; }
-    std::vector<nn::Parameter> trained() const;
-    /// stream + scale * norm_out(core(shift(norm(x))))
-    nn::Var apply(nn::Pass& pass, const nn::Var& x, const nn::Var& stream, int64_t length,
-                  const Attend& attend, const Shift& shift) const;
+/// A row of a network's table: how one part of a block is stored, and how it starts.
+struct StoredPart {
+  enum Part {
+    attention_norm,
+    qkv,
+    attention_out,
+    attention_post_norm,
+    attention_scale,
+    feed_forward_norm,
+    up,
+    down,
+    feed_forward_post_norm,
+    feed_forward_scale
   };
 
-  std::string branch_name(int64_t branch) const;
-  std::string core_name(int64_t branch) const;
-  void add_core(nn::ParameterSet& parameters, Branch& branch) const;
+  Part part;
+  /// A scale's whole name, or else what comes before ".weight" and ".bias". A linear layer may be stored as
+  /// several, with equal shares of its outputs.
+  std::vector<std::string> names;
+  /// Of a linear layer's weight, or of a scale.
+  nn::Init init;
+  /// Absent for a linear layer that has no bias.
+  std::optional<nn::Init> bias_init;
+  /// Of a scale.
+  nn::Shape shape;
+};
 
-  std::string name_;
+/// What sets one network's blocks apart from another's.
+struct BlockArchitecture {
+  /// A layer's table, whose order is that of the tensors in memory. Post-norms and scales may be left out.
+  std::function<std::vector<StoredPart>(int64_t layer)> table;
+  int64_t hidden_dim = 0;
+  FeedForward::Activation activation = FeedForward::Activation::gelu;
+  float norm_epsilon = kLayerNormEpsilon;
+  /// As nn::LazyVar::recompute.
+  bool recompute_norms = false;
+  std::optional<float> qk_length;
+};
+
+/// A stack of blocks.
+class Transformer {
+ public:
+  using Cache = std::vector<BlockCache>;
+
+  Transformer(nn::ParameterSet& parameters, const TransformerConfig& config,
+              const BlockArchitecture& architecture);
+
+  /// `keys` repeats over the layers. With a cache, the positions are the next ones after those that it holds,
+  /// and are added to it: first any whole text, and then one at a time.
+  nn::Var forward(nn::Pass& pass, nn::Var x, const Positions& positions,
+                  std::span<const nn::VisibleKeys> keys, const Cache& cache = {}) const;
+
+  /// With room for `capacity` positions of each sample.
+  Cache make_cache(nn::Pass& pass, int64_t batch, int64_t capacity, const ops::TokenGrid& grid) const;
+
+ private:
   TransformerConfig config_;
-  std::vector<Branch> branches_;
+  std::vector<Block> blocks_;
 };
 
 }  // namespace dalle::models

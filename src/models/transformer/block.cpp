@@ -1,0 +1,95 @@
+#include "models/transformer/block.hpp"
+
+#include <utility>
+
+#include "base/error.hpp"
+#include "base/timeline.hpp"
+
+namespace dalle::models {
+
+using nn::Pass;
+using nn::Var;
+
+void Block::forward(Pass& pass, nn::ResidualStream& stream, const BlockContext& context) const {
+  attention_residual.add(pass, stream, [this, &pass, context](const Var& x) {
+    const auto normed = attention_norm(pass, x, context.positions, context.cache.attention_shift);
+    return attention(pass, normed, context);
+  });
+  feed_forward_residual.add(pass, stream, [this, &pass, context](const Var& x) {
+    const auto normed = feed_forward_norm(pass, x, context.positions, context.cache.feed_forward_shift);
+    return feed_forward(pass, normed, context);
+  });
+}
+
+nn::LazyVar Norm::operator()(Pass& pass, const Var& x, const Positions& positions,
+                             const Tensor& shift_history) const {
+  const auto compute = [this, &pass, x, positions, shift_history] {
+    Var y = nn::layer_norm(pass, x, layer_norm);
+    if (!shift_tokens) return y;
+    if (shift_history && positions.length == 1)
+      return shift_new_token(pass, y, shift_history, positions.first, positions.grid);
+    // Nothing crosses from the text to the picture, so reading the whole text leaves no history.
+    return nn::shift_tokens(pass, y, positions.length, positions.grid);
+  };
+  return {compute, recompute};
+}
+
+BranchOutput Attention::operator()(Pass& pass, const nn::LazyVar& x, const BlockContext& context) const {
+  const auto& [positions, keys, cache] = context;
+  Var y = project(pass, x, qkv.weight);
+  if (qkv.bias) y = add_bias(pass, y, qkv.bias, false);
+
+  // Attention rotates its input itself, unless something else must see the rotated values first.
+  const bool cached = static_cast<bool>(cache.keys_and_values.keys);
+  Tensor rotary_table = positions.rotary_table;
+  if (rotary_table && (qk_length || cached)) y = rotate(pass, y, std::exchange(rotary_table, {}), head_dim);
+  if (qk_length) y = normalize_queries_and_keys(pass, y, head_dim, *qk_length);
+
+  const ops::AttentionShape shape{y.value.rows() / positions.length, positions.length, heads, head_dim};
+  y = cached ? cached_attention(pass, y, shape, keys, cache.keys_and_values, positions.first)
+             : attention(pass, y, shape, keys.pattern, rotary_table);
+  return {project(pass, y, out.weight), out.bias, pass.next_dropout(dropout, positions.length)};
+}
+
+int64_t FeedForward::inputs_per_activation() const {
+  switch (activation) {
+    case Activation::gelu:
+    case Activation::quick_gelu:
+      return 1;
+    case Activation::geglu:
+      return 2;
+  }
+  throw Error("unknown activation");
+}
+
+BranchOutput FeedForward::operator()(Pass& pass, const nn::LazyVar& x, const BlockContext& context) const {
+  Var y = project(pass, x, up.weight);
+  switch (activation) {
+    case Activation::gelu:
+    case Activation::quick_gelu:
+      y = gelu(pass, y, up.bias, activation == Activation::quick_gelu);
+      y = project(pass, y, down.weight);
+      break;
+    case Activation::geglu:
+      y = project_gated_gelu(pass, y, up.bias, pass.next_dropout(dropout, context.positions.length),
+                             down.weight);
+      break;
+  }
+  return {std::move(y), down.bias};
+}
+
+void Residual::add(Pass& pass, nn::ResidualStream& stream,
+                   std::function<BranchOutput(const Var& x)> branch) const {
+  stream.add([this, &pass, branch = std::move(branch)](const Var& x, const Var& sum) {
+    const auto run = [&] {
+      const timeline::Span span(timeline::Activity::compute, name);
+      auto [y, bias, dropout] = branch(x);
+      if (!post_norm) return residual(pass, sum, y, bias, scale, dropout);
+      y = layer_norm_to_fp32(pass, residual(pass, {}, y, bias, {}, dropout), *post_norm);
+      return residual(pass, sum, y, {}, scale, {});
+    };
+    return rescaled.empty() ? run() : with_gradient_rescaling(pass, x, scale, rescaled, run);
+  });
+}
+
+}  // namespace dalle::models

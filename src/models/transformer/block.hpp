@@ -1,0 +1,111 @@
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "nn/replay.hpp"
+#include "nn/transformer_layers.hpp"
+
+namespace dalle::models {
+
+/// A pass has `length` rows for each sample, which are its positions from `first` on.
+struct Positions {
+  int64_t length = 0;
+  int64_t first = 0;
+  /// Optional: the rows of ops::Rotary's table for these positions.
+  Tensor rotary_table;
+  /// For token shift.
+  ops::TokenGrid grid;
+};
+
+/// What a block keeps of earlier positions. All of it is absent unless the model is decoding.
+struct BlockCache {
+  ops::KeyValueCache keys_and_values;
+  Tensor attention_shift;
+  Tensor feed_forward_shift;
+};
+
+/// All that a block is told about a pass, besides its input.
+struct BlockContext {
+  Positions positions;
+  nn::VisibleKeys keys;
+  BlockCache cache;
+};
+
+/// dropout(value + bias), left for the residual sum to work out in its one pass over memory.
+struct BranchOutput {
+  nn::Var value;
+  nn::Parameter bias;
+  Dropout dropout;
+};
+
+/// A branch's input: layer norm, and then any token shift.
+struct Norm {
+  nn::LayerNorm layer_norm;
+  bool shift_tokens = false;
+  bool recompute = false;
+
+  nn::LazyVar operator()(nn::Pass& pass, const nn::Var& x, const Positions& positions,
+                         const Tensor& shift_history) const;
+};
+
+/// Multi-head self-attention, over whole sequences or from a cache.
+struct Attention {
+  nn::Linear qkv;
+  nn::Linear out;
+  int64_t heads = 0;
+  int64_t head_dim = 0;
+  /// QK-norm gives each head's query and key this length.
+  std::optional<float> qk_length;
+  float dropout = 0;
+
+  BranchOutput operator()(nn::Pass& pass, const nn::LazyVar& x, const BlockContext& context) const;
+};
+
+/// down(activation(up(x)))
+struct FeedForward {
+  enum class Activation { gelu, quick_gelu, geglu };
+
+  nn::Linear up;
+  nn::Linear down;
+  Activation activation = Activation::gelu;
+  /// Of a gated activation's result.
+  float dropout = 0;
+
+  /// How many of up's outputs make one of down's inputs.
+  int64_t inputs_per_activation() const;
+  BranchOutput operator()(nn::Pass& pass, const nn::LazyVar& x, const BlockContext& context) const;
+};
+
+/// x += scale * post_norm(branch(x)), where the scale and the norm may each be absent.
+struct Residual {
+  /// For traces.
+  const char* name = "";
+  nn::Parameter scale;
+  std::optional<nn::LayerNorm> post_norm;
+  /// All of the branch's parameters, if its scale starts so small that their gradients need rescaling.
+  std::vector<nn::Parameter> rescaled;
+
+  void add(nn::Pass& pass, nn::ResidualStream& stream,
+           std::function<BranchOutput(const nn::Var& x)> branch) const;
+};
+
+/// One layer of a pre-norm transformer:
+///
+///     x += attention(norm(x))
+///     x += feed_forward(norm(x))
+///
+/// It must outlive the backward pass, which may run it again.
+struct Block {
+  Norm attention_norm;
+  Attention attention;
+  Residual attention_residual{"attention"};
+  Norm feed_forward_norm;
+  FeedForward feed_forward;
+  Residual feed_forward_residual{"feed-forward"};
+
+  void forward(nn::Pass& pass, nn::ResidualStream& stream, const BlockContext& context) const;
+};
+
+}  // namespace dalle::models
