@@ -10,12 +10,12 @@ namespace {
 /// With `remake`, which gives x again, the tape does not keep x.
 Var multiply(Pass& pass, const Var& x, const Parameter& weight, bool transposed, DType type,
              std::function<Var()> remake = {}) {
-  const Tensor operand = pass.as_type(x.value, pass.precision());
-  Var y = pass.activation(type, operand.rows(), transposed ? weight.rows : weight.cols);
+  const Var operand = pass.operand(x);
+  Var y = pass.activation(type, operand.value.rows(), transposed ? weight.rows : weight.cols);
   pass.device().run(
-      ops::MatMul{.a = operand, .b = pass.weight(weight), .out = y.value, .transpose_b = transposed});
+      ops::MatMul{.a = operand.value, .b = pass.weight(weight), .out = y.value, .transpose_b = transposed});
 
-  const Tensor kept = remake ? Tensor() : operand;
+  const Var kept = remake ? Var() : operand;
   pass.record({weight}, [&pass, kept, remake = std::move(remake), weight, transposed, to_x = x.gradient,
                          from_y = y.gradient] {
     Device& device = pass.device();
@@ -28,7 +28,7 @@ Var multiply(Pass& pass, const Var& x, const Parameter& weight, bool transposed,
                              .transpose_b = !transposed,
                              .accumulate = accumulate});
     }
-    Tensor input = kept;
+    Tensor input = kept.value;
     if (remake) pass.without_tape([&] { input = remake().value; });
     pass.add_product(weight, transposed ? d_y : input, transposed ? input : d_y);
   });
@@ -107,9 +107,10 @@ Var select_rows(Pass& pass, const Var& x, std::vector<int32_t> rows) {
   return y;
 }
 
-Var add(Pass& pass, const Var& a, const Var& b) {
-  pass.device().run(ops::Convert{.in = a.value, .out = b.value, .accumulate = true});
-  pass.record({}, [&pass, to_a = a.gradient, shared = b.gradient] {
+Var add(Pass& pass, const Var& a, Var&& b) {
+  Var y = consume(std::move(b), "add");
+  pass.device().run(ops::Convert{.in = a.value, .out = y.value, .accumulate = true});
+  pass.record({}, [&pass, to_a = a.gradient, shared = y.gradient] {
     Device& device = pass.device();
     const Tensor d_sum = shared.take(device);
     if (to_a) {
@@ -118,28 +119,30 @@ Var add(Pass& pass, const Var& a, const Var& b) {
     }
     shared.add(device, d_sum);
   });
-  return b;
+  return y;
 }
 
-Var scale_gradient(Pass& pass, const Var& x, float factor) {
-  pass.record({}, [&pass, factor, shared = x.gradient] {
+Var scale_gradient(Pass& pass, Var&& x, float factor) {
+  Var y = consume(std::move(x), "scale_gradient");
+  pass.record({}, [&pass, factor, shared = y.gradient] {
     const Tensor gradient = shared.take(pass.device());
     pass.device().run(ops::Combine{.a = gradient, .out = gradient, .a_scale = factor});
     shared.add(pass.device(), gradient);
   });
-  return x;
+  return y;
 }
 
-Var add_bias(Pass& pass, const Var& x, const Parameter& bias, bool relu) {
-  pass.device().run(ops::AddBias{.x = x.value, .bias = pass.weight(bias), .relu = relu});
-  pass.record({bias}, [&pass, bias, output = relu ? x.value : Tensor(), shared = x.gradient] {
+Var add_bias(Pass& pass, Var&& x, const Parameter& bias, bool relu) {
+  Var y = consume(std::move(x), "add_bias");
+  pass.device().run(ops::AddBias{.x = y.value, .bias = pass.weight(bias), .relu = relu});
+  pass.record({bias}, [&pass, bias, output = relu ? y : Var(), shared = y.gradient] {
     Device& device = pass.device();
     const Tensor gradient = shared.take(device);
-    device.run(
-        ops::AddBiasBackward{.gradient = gradient, .relu_output = output, .d_bias = pass.gradient(bias)});
+    device.run(ops::AddBiasBackward{
+        .gradient = gradient, .relu_output = output.value, .d_bias = pass.gradient(bias)});
     shared.add(device, gradient);
   });
-  return x;
+  return y;
 }
 
 }  // namespace dalle::nn

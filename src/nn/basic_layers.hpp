@@ -5,7 +5,8 @@
 
 #include "nn/pass.hpp"
 
-/// A layer is a function that computes its forward pass and records its backward pass on the tape.
+/// A layer is a function that computes its forward pass and records its backward pass on the tape. One that
+/// takes `Var&&` consumes that input: it works in the input's memory.
 namespace dalle::nn {
 
 struct Linear {
@@ -48,13 +49,13 @@ Var select_rows(Pass& pass, const Var& x, std::vector<int32_t> rows);
 /// Rows `first` to `first + count` of each sequence in an fp32 x.
 Var select_positions(Pass& pass, const Var& x, int64_t length, int64_t first, int64_t count);
 
-/// a + b, in fp32. It takes over b's memory, which no other layer may need.
-Var add(Pass& pass, const Var& a, const Var& b);
+/// a + b, in fp32.
+Var add(Pass& pass, const Var& a, Var&& b);
 
 /// x itself, but the gradient that passes back through it is multiplied by `factor`. x is fp32.
-Var scale_gradient(Pass& pass, const Var& x, float factor);
+Var scale_gradient(Pass& pass, Var&& x, float factor);
 
-/// x + bias and then, if asked, ReLU. It takes over the memory of x, an fp32 product.
-Var add_bias(Pass& pass, const Var& x, const Parameter& bias, bool relu);
+/// x + bias and then, if asked, ReLU, which needs fp32.
+Var add_bias(Pass& pass, Var&& x, const Parameter& bias, bool relu);
 
 }  // namespace dalle::nn

@@ -1,5 +1,7 @@
 #include "nn/image_layers.hpp"
 
+#include <utility>
+
 namespace dalle::nn {
 namespace {
 
@@ -17,25 +19,25 @@ Maps convolve_without_bias(Pass& pass, const Maps& x, const Parameter& weight,
   const ops::ConvolutionShape shape = ordinary_shape(x, options);
   const bool transposed = options.transposed;
   const int64_t side = transposed ? shape.height : shape.out_height();
-  const Tensor operand = pass.as_type(x.pixels.value, pass.precision());
-  const Var y = pass.activation(DType::fp32, shape.batch * side * side, options.out);
-  slide(pass.device(), transposed, operand, pass.weight(weight), y.value, shape);
+  const Var operand = pass.operand(x.pixels);
+  Var y = pass.activation(DType::fp32, shape.batch * side * side, options.out);
+  slide(pass.device(), transposed, operand.value, pass.weight(weight), y.value, shape);
 
   pass.record({weight},
               [&pass, operand, weight, shape, transposed, to_x = x.pixels.gradient, from_y = y.gradient] {
                 Device& device = pass.device();
                 const Tensor d_y = pass.as_type(from_y.take(device), pass.precision());
                 if (to_x) {
-                  const Tensor d_x = device.empty(DType::fp32, operand.rows(), operand.cols());
+                  const Tensor d_x = device.empty(DType::fp32, operand.value.rows(), operand.value.cols());
                   slide(device, !transposed, d_y, pass.weight(weight), d_x, shape);
                   to_x.add(device, d_x);
                 }
-                device.run(ops::ConvolutionBackwardWeight{.in = transposed ? d_y : operand,
-                                                          .d_out = transposed ? operand : d_y,
+                device.run(ops::ConvolutionBackwardWeight{.in = transposed ? d_y : operand.value,
+                                                          .d_out = transposed ? operand.value : d_y,
                                                           .d_weight = pass.gradient(weight),
                                                           .shape = shape});
               });
-  return {y, side};
+  return {std::move(y), side};
 }
 
 }  // namespace
@@ -68,9 +70,9 @@ Maps convolve(Pass& pass, const Maps& x, const Convolution& convolution) {
   const ConvolutionOptions& options = convolution.options;
   const bool pointwise =
       options.kernel == 1 && options.stride == 1 && options.padding == 0 && !options.transposed;
-  const Maps y = pointwise ? Maps{project_to_fp32(pass, x.pixels, convolution.weight), x.side}
-                           : convolve_without_bias(pass, x, convolution.weight, options);
-  return {add_bias(pass, y.pixels, convolution.bias, options.relu), y.side};
+  Maps y = pointwise ? Maps{project_to_fp32(pass, x.pixels, convolution.weight), x.side}
+                     : convolve_without_bias(pass, x, convolution.weight, options);
+  return {add_bias(pass, std::move(y.pixels), convolution.bias, options.relu), y.side};
 }
 
 Var gumbel_softmax(Pass& pass, const Var& logits, const Noise& noise, float temperature,

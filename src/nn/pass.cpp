@@ -1,7 +1,9 @@
 #include "nn/pass.hpp"
 
+#include <string>
 #include <utility>
 
+#include "base/error.hpp"
 #include "base/timeline.hpp"
 
 namespace dalle::nn {
@@ -38,6 +40,12 @@ Tensor Gradient::take(Device& device) const {
   return std::exchange(slot_->sum, {});
 }
 
+Var consume(Var&& x, const char* layer) {
+  if (x.copies.use_count() == 1) return std::move(x);
+  throw Error(std::string(layer) + " would overwrite an input, " + x.value.describe() +
+              ", that is not its alone");
+}
+
 Pass::Pass(Device& device, UnitStore& store, const PassOptions& options)
     : device_(device), store_(store), options_(options) {}
 
@@ -63,7 +71,8 @@ void Pass::add_product(const Parameter& matrix, const Tensor& a, const Tensor& b
 }
 
 Var Pass::activation(DType type, int64_t rows, int64_t cols) const {
-  Var var{device_.empty(type, rows, cols), taping() ? Gradient(type, rows, cols) : Gradient()};
+  Var var{device_.empty(type, rows, cols), taping() ? Gradient(type, rows, cols) : Gradient(),
+          std::make_shared<char>()};
   if (options_.watcher != nullptr) options_.watcher->on_activation(var.value);
   return var;
 }
@@ -73,6 +82,10 @@ Tensor Pass::as_type(const Tensor& tensor, DType type) const {
   Tensor converted = device_.empty(type, tensor.rows(), tensor.cols());
   device_.run(ops::Convert{.in = tensor, .out = converted});
   return converted;
+}
+
+Var Pass::operand(const Var& x) const {
+  return x.value.type() == precision() ? x : Var{as_type(x.value, precision()), x.gradient};
 }
 
 Noise Pass::next_noise(int64_t rows_per_sample) {

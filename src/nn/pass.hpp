@@ -42,7 +42,13 @@ class Gradient {
 struct Var {
   Tensor value;
   Gradient gradient;
+  /// Counts its copies, for consume(). So a backward step that reads the value keeps the whole Var.
+  std::shared_ptr<const void> copies;
 };
+
+/// For a layer that overwrites its input or the input's gradient, and so takes it as `Var&&`. Leaves x empty.
+/// Throws if a copy could still read it, or if it is a caller's tensor and not an activation.
+Var consume(Var&& x, const char* layer);
 
 /// One part of a loss: a sum over items, kept on the device.
 struct LossTerm {
@@ -94,6 +100,9 @@ class Pass {
   Var activation(DType type, int64_t rows, int64_t cols) const;
   /// `tensor` itself if it has the type, or else a converted copy.
   Tensor as_type(const Tensor& tensor, DType type) const;
+
+  /// x as an operand of a matrix multiplication or convolution: itself, or a converted copy.
+  Var operand(const Var& x) const;
 
   /// Fresh random numbers for a matrix that has `rows_per_sample` rows for each sample.
   Noise next_noise(int64_t rows_per_sample);

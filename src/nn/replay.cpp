@@ -71,8 +71,8 @@ void ResidualStream::add(Coupling coupling) {
   });
   // Rounding errors grow as the layers are undone, so the first one reads the stack's true input.
   pass_.record_replay(std::move(trace), [&pass = pass_, coupling = std::move(coupling), pair = pair_,
-                                         input = std::exchange(x_, {}).value] {
-    if (input) pair->older.value = input;
+                                         input = std::exchange(x_, {})] {
+    if (input.value) pair->older.value = input.value;
     pair->undo(pass, coupling);
   });
 }

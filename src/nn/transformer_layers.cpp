@@ -1,6 +1,7 @@
 #include "nn/transformer_layers.hpp"
 
 #include <algorithm>
+#include <utility>
 
 namespace dalle::nn {
 namespace {
@@ -123,13 +124,15 @@ Var shift_tokens(Pass& pass, const Var& x, int64_t length, const ops::TokenGrid&
   return y;
 }
 
-Var shift_new_token(Pass& pass, const Var& x, const Tensor& history, int64_t position,
+Var shift_new_token(Pass& pass, Var&& input, const Tensor& history, int64_t position,
                     const ops::TokenGrid& grid) {
+  Var x = consume(std::move(input), "shift_new_token");
   pass.device().run(ops::ShiftNewToken{.x = x.value, .history = history, .position = position, .grid = grid});
   return x;
 }
 
-Var gelu(Pass& pass, const Var& x, const Parameter& bias, bool quick) {
+Var gelu(Pass& pass, Var&& input, const Parameter& bias, bool quick) {
+  const Var x = consume(std::move(input), "gelu");
   Var y = pass.activation(x.value.type(), x.value.rows(), x.value.cols());
   pass.device().run(ops::Gelu{.in = x.value, .bias = pass.weight(bias), .out = y.value, .quick = quick});
 
@@ -145,8 +148,9 @@ Var gelu(Pass& pass, const Var& x, const Parameter& bias, bool quick) {
   return y;
 }
 
-Var project_gated_gelu(Pass& pass, const Var& x, const Parameter& bias, const Dropout& dropout,
+Var project_gated_gelu(Pass& pass, Var&& input, const Parameter& bias, const Dropout& dropout,
                        const Parameter& weight) {
+  const Var x = consume(std::move(input), "project_gated_gelu");
   const Tensor gated = pass.activation(x.value.type(), x.value.rows(), weight.cols).value;
   pass.device().run(
       ops::GatedGelu{.in = x.value, .bias = pass.weight(bias), .out = gated, .dropout = dropout});
@@ -172,8 +176,9 @@ Var project_gated_gelu(Pass& pass, const Var& x, const Parameter& bias, const Dr
   return y;
 }
 
-Var residual(Pass& pass, const Var& stream, const Var& branch, const Parameter& bias, const Parameter& scale,
+Var residual(Pass& pass, const Var& stream, Var&& input, const Parameter& bias, const Parameter& scale,
              const Dropout& dropout) {
+  const Var branch = consume(std::move(input), "residual");
   Var y = pass.activation(DType::fp32, branch.value.rows(), branch.value.cols());
   pass.device().run(ops::Residual{.stream = stream.value,
                                   .branch = branch.value,
@@ -223,7 +228,8 @@ Var with_gradient_rescaling(Pass& pass, const Var& x, const Parameter& scale,
   return y;
 }
 
-Var rotate(Pass& pass, const Var& qkv, const Tensor& table, int64_t head_dim) {
+Var rotate(Pass& pass, Var&& input, const Tensor& table, int64_t head_dim) {
+  Var qkv = consume(std::move(input), "rotate");
   pass.device().run(ops::Rotary{.x = qkv.value, .table = table, .head_dim = head_dim});
   pass.record({}, [&pass, table, head_dim, shared = qkv.gradient] {
     const Tensor gradient = shared.take(pass.device());
@@ -233,24 +239,26 @@ Var rotate(Pass& pass, const Var& qkv, const Tensor& table, int64_t head_dim) {
   return qkv;
 }
 
-Var normalize_queries_and_keys(Pass& pass, const Var& qkv, int64_t head_dim, float length) {
+Var normalize_queries_and_keys(Pass& pass, Var&& input, int64_t head_dim, float length) {
+  Var qkv = consume(std::move(input), "normalize_queries_and_keys");
   const Tensor both = qkv.value.col_range(0, qkv.value.cols() / 3 * 2);
   const Tensor inverse_norms = pass.device().empty(DType::fp32, both.rows(), both.cols() / head_dim);
   pass.device().run(
       ops::Normalize{.x = both, .out = both, .inverse_norms = inverse_norms, .length = {length}});
 
-  pass.record({}, [&pass, both, inverse_norms, length, shared = qkv.gradient] {
-    const Tensor gradient = shared.take(pass.device());
+  pass.record({}, [&pass, qkv, both, inverse_norms, length] {
+    const Tensor gradient = qkv.gradient.take(pass.device());
     const Tensor d_both = gradient.col_range(0, both.cols());
     pass.device().run(ops::NormalizeBackward{
         .out = both, .inverse_norms = inverse_norms, .d_out = d_both, .d_x = d_both, .length = {length}});
-    shared.add(pass.device(), gradient);
+    qkv.gradient.add(pass.device(), gradient);
   });
   return qkv;
 }
 
-Var attention(Pass& pass, const Var& qkv, const ops::AttentionShape& shape,
-              const ops::AttentionPattern& pattern, const Tensor& rotary_table) {
+Var attention(Pass& pass, Var&& input, const ops::AttentionShape& shape, const ops::AttentionPattern& pattern,
+              const Tensor& rotary_table) {
+  const Var qkv = rotary_table ? consume(std::move(input), "attention") : std::move(input);
   if (rotary_table)
     pass.device().run(ops::Rotary{.x = qkv.value, .table = rotary_table, .head_dim = shape.head_dim});
   Var y = pass.activation(qkv.value.type(), qkv.value.rows(), shape.heads * shape.head_dim);
@@ -274,11 +282,11 @@ Var attention(Pass& pass, const Var& qkv, const ops::AttentionShape& shape,
   return y;
 }
 
-Var cached_attention(Pass& pass, const Var& qkv, const ops::AttentionShape& shape, const VisibleKeys& keys,
+Var cached_attention(Pass& pass, Var&& qkv, const ops::AttentionShape& shape, const VisibleKeys& keys,
                      const ops::KeyValueCache& cache, int64_t first) {
   pass.device().run(
       ops::StoreKeysAndValues{.qkv = qkv.value, .cache = cache, .shape = shape, .first_position = first});
-  if (shape.length > 1) return attention(pass, qkv, shape, keys.pattern);
+  if (shape.length > 1) return attention(pass, std::move(qkv), shape, keys.pattern);
   Var y = pass.activation(qkv.value.type(), shape.batch, shape.heads * shape.head_dim);
   pass.device().run(ops::CachedAttention{.qkv = qkv.value,
                                          .cache = cache,

@@ -28,21 +28,19 @@ Var divide_by_maximum(Pass& pass, const Var& x);
 /// Mixes each position with its neighbours, as ops::TokenGrid lays out. x has `length` rows for each sample.
 Var shift_tokens(Pass& pass, const Var& x, int64_t length, const ops::TokenGrid& grid);
 
-/// The same for one position of each sample, in place, with the history of ops::ShiftNewToken.
-Var shift_new_token(Pass& pass, const Var& x, const Tensor& history, int64_t position,
-                    const ops::TokenGrid& grid);
+/// The same for one position of each sample, with the history of ops::ShiftNewToken.
+Var shift_new_token(Pass& pass, Var&& x, const Tensor& history, int64_t position, const ops::TokenGrid& grid);
 
-/// gelu(x + bias), exactly or by OpenAI's quick form. Nothing else may use x.
-Var gelu(Pass& pass, const Var& x, const Parameter& bias, bool quick);
+/// gelu(x + bias), exactly or by OpenAI's quick form.
+Var gelu(Pass& pass, Var&& x, const Parameter& bias, bool quick);
 
-/// With u = x + bias: project(dropout(first half of u * gelu(second half)), weight). Nothing else may use x.
+/// With u = x + bias: project(dropout(first half of u * gelu(second half)), weight).
 /// The two are one layer so that what lies between them need not be kept: the backward pass makes it again.
-Var project_gated_gelu(Pass& pass, const Var& x, const Parameter& bias, const Dropout& dropout,
+Var project_gated_gelu(Pass& pass, Var&& x, const Parameter& bias, const Dropout& dropout,
                        const Parameter& weight);
 
 /// stream + scale * dropout(branch + bias), in fp32. The stream, the bias and the scale may each be absent.
-/// Nothing else may use the branch.
-Var residual(Pass& pass, const Var& stream, const Var& branch, const Parameter& bias, const Parameter& scale,
+Var residual(Pass& pass, const Var& stream, Var&& branch, const Parameter& bias, const Parameter& scale,
              const Dropout& dropout);
 
 /// Runs `block`, which is x + scale * branch(x) with the parameters `trained`, and is the only user of x.
@@ -53,15 +51,15 @@ Var residual(Pass& pass, const Var& stream, const Var& branch, const Parameter& 
 Var with_gradient_rescaling(Pass& pass, const Var& x, const Parameter& scale,
                             const std::vector<Parameter>& trained, const std::function<Var()>& block);
 
-/// Turns q, k and v in place by the table of ops::Rotary.
-Var rotate(Pass& pass, const Var& qkv, const Tensor& table, int64_t head_dim);
+/// Turns q, k and v by the table of ops::Rotary.
+Var rotate(Pass& pass, Var&& qkv, const Tensor& table, int64_t head_dim);
 
-/// Gives each head of q and k this length, in place.
-Var normalize_queries_and_keys(Pass& pass, const Var& qkv, int64_t head_dim, float length);
+/// Gives each head of q and k this length.
+Var normalize_queries_and_keys(Pass& pass, Var&& qkv, int64_t head_dim, float length);
 
 /// With a table it rotates qkv first, which unlike `rotate` takes no step of its own in the backward pass.
-Var attention(Pass& pass, const Var& qkv, const ops::AttentionShape& shape,
-              const ops::AttentionPattern& pattern, const Tensor& rotary_table = {});
+Var attention(Pass& pass, Var&& qkv, const ops::AttentionShape& shape, const ops::AttentionPattern& pattern,
+              const Tensor& rotary_table = {});
 
 /// Which keys each query sees.
 struct VisibleKeys {
@@ -72,7 +70,7 @@ struct VisibleKeys {
 
 /// Adds the keys and values in qkv to the cache from position `first` on, and attends over all that it then
 /// holds. Several positions at once must be a sequence's first.
-Var cached_attention(Pass& pass, const Var& qkv, const ops::AttentionShape& shape, const VisibleKeys& keys,
+Var cached_attention(Pass& pass, Var&& qkv, const ops::AttentionShape& shape, const VisibleKeys& keys,
                      const ops::KeyValueCache& cache, int64_t first);
 
 /// Adds the cross-entropy of head(x) against `labels` to `loss`. The logits exist only a chunk of rows at a

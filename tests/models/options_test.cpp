@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "comm/ranks.hpp"
 #include "kernels/counting_device.hpp"
@@ -180,20 +181,21 @@ struct AttentionRun {
   std::vector<float> out;
   std::vector<float> d_qkv;
 
-  AttentionRun(int64_t length, const std::function<nn::Var(nn::Pass&, const nn::Var&)>& layer) {
+  AttentionRun(int64_t length, const std::function<nn::Var(nn::Pass&, nn::Var&&)>& layer) {
     nn::LocalUnits none(device(), DType::fp32, std::vector<Tensor>());
     nn::Pass pass(device(), none, {.training = true});
-    const nn::Var x = pass.activation(DType::fp32, length, 3 * DenseAttention::kWidth);
+    nn::Var x = pass.activation(DType::fp32, length, 3 * DenseAttention::kWidth);
+    const nn::Gradient d_x = x.gradient;
     const Tensor gradient = device().empty(DType::fp32, length, DenseAttention::kWidth);
     device().run(ops::RandomFill{.out = x.value, .scale = 2, .key = 1});
     device().run(ops::RandomFill{.out = gradient, .key = 2});
     qkv = device().download<float>(x.value);
     d_out = device().download<float>(gradient);
-    const nn::Var y = layer(pass, x);
+    const nn::Var y = layer(pass, std::move(x));
     out = device().download<float>(y.value);
     y.gradient.add(device(), gradient);
     pass.backward();
-    d_qkv = device().download<float>(x.gradient.take(device()));
+    d_qkv = device().download<float>(d_x.take(device()));
   }
 };
 
@@ -201,8 +203,9 @@ TEST(SparseAttention, EqualsDenseAttentionUnderItsMask) {
   const SequenceLayout layout{300, 17, 19};
   const int64_t length = layout.input_length();
   const std::vector<float> table = sparse_layout(layout);
-  const AttentionRun run(length, [&](nn::Pass& pass, const nn::Var& qkv) {
-    return attention(pass, qkv, {1, length, 1, 4}, AttentionMask(layout, sparse).pattern(device(), length));
+  const AttentionRun run(length, [&](nn::Pass& pass, nn::Var&& qkv) {
+    return attention(pass, std::move(qkv), {1, length, 1, 4},
+                     AttentionMask(layout, sparse).pattern(device(), length));
   });
   const DenseAttention dense(
       run.qkv, run.d_out, [](int, int) { return 0.5; },
@@ -214,8 +217,9 @@ TEST(SparseAttention, EqualsDenseAttentionUnderItsMask) {
 }
 
 TEST(NormalisedQueriesAndKeys, ScoreByTheirCosine) {
-  const AttentionRun run(21, [&](nn::Pass& pass, const nn::Var& qkv) {
-    return attention(pass, normalize_queries_and_keys(pass, qkv, 4, 4), {1, 21, 1, 4}, {.prefix = 21});
+  const AttentionRun run(21, [&](nn::Pass& pass, nn::Var&& qkv) {
+    return attention(pass, normalize_queries_and_keys(pass, std::move(qkv), 4, 4), {1, 21, 1, 4},
+                     {.prefix = 21});
   });
   const auto dot = [&](const auto& values, int first) {
     return std::inner_product(&values[first], &values[first] + 4, &run.qkv[first], 0.0);

@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <utility>
 
 #include "kernels/host/host_device.hpp"
 #include "nn/local_units.hpp"
@@ -84,6 +85,29 @@ TEST_F(Tape, APassThatDoesNotTrainHasNoDropoutAndNoTape) {
   EXPECT_FALSE(embed(pass, {{table_, {1}}}).gradient);
   pass.backward();
   EXPECT_TRUE(units.completed.empty());
+}
+
+TEST_F(Tape, ALayerOverwritesOnlyAnInputThatNothingElseCanRead) {
+  WatchedUnits units = random_units();
+  Pass pass(*device_, units, {.training = true});
+  const auto fresh = [&] { return project(pass, embed(pass, {{table_, {1, 2}}}), table_); };
+  const auto refused = [&](Var x) {
+    return test::throws<Error>([&] { add_bias(pass, std::move(x), tied_head_.bias, false); },
+                               {"add_bias", "overwrite"});
+  };
+  const Var held = fresh();
+  EXPECT_TRUE(refused(held));
+  EXPECT_TRUE(refused({device_->zeros(DType::fp32, 2, 7)}));
+  // The backward steps of these two read the value.
+  EXPECT_TRUE(refused(add_bias(pass, fresh(), tied_head_.bias, true)));
+  Var multiplied = fresh();
+  mix_rows(pass, multiplied, table_);
+  EXPECT_TRUE(refused(std::move(multiplied)));
+
+  Var summed = fresh();
+  add(pass, summed, fresh());
+  const void* memory = summed.value.data();
+  EXPECT_EQ(add_bias(pass, std::move(summed), tied_head_.bias, false).value.data(), memory);
 }
 
 TEST(Parameters, StartOn256ByteBoundariesAndRefuseAbsurdSizes) {

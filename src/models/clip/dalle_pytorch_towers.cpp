@@ -81,8 +81,9 @@ class DallePytorchTowers : public Towers {
 
   nn::Var pictures(nn::Pass& pass, const nn::Var& patches) const override {
     const int64_t length = config_.picture_length();
+    const int64_t batch = patches.value.rows() / length;
     nn::Var x = add_bias(pass, project_to_fp32(pass, patches, patches_.weight), patches_.bias, false);
-    x = add(pass, nn::embed(pass, {{patch_positions_, position_ids(x.value.rows() / length, length)}}), x);
+    x = add(pass, nn::embed(pass, {{patch_positions_, position_ids(batch, length)}}), std::move(x));
     return visual_.forward(pass, std::move(x), length, {});
   }
 

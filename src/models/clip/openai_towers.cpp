@@ -125,7 +125,7 @@ class OpenAiTowers : public Towers {
     x = add(pass,
             nn::embed(pass, {{patch_positions_, position_ids(batch, length)},
                              {class_token_, std::move(class_ids)}}),
-            x);
+            std::move(x));
     return visual_.forward(pass, layer_norm_to_fp32(pass, x, first_norm_), length, false,
                            std::move(class_rows));
   }

@@ -233,8 +233,9 @@ nn::Var Dalle::embed(nn::Pass& pass, std::span<const int32_t> ids, int64_t first
     look_up(embeddings_.grid_rows, false, [&](int64_t position, int32_t) { return layout.row_of(position); });
     look_up(embeddings_.grid_cols, false, [&](int64_t position, int32_t) { return layout.col_of(position); });
   }
-  const nn::Var x = nn::embed(pass, std::move(lookups));
-  return config_.stable ? scale_gradient(pass, x, kStableGradientShare) : x;
+  nn::Var x = nn::embed(pass, std::move(lookups));
+  if (config_.stable) x = scale_gradient(pass, std::move(x), kStableGradientShare);
+  return x;
 }
 
 nn::Var Dalle::transform(nn::Pass& pass, std::span<const int32_t> ids, int64_t first, int64_t count,

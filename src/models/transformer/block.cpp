@@ -27,7 +27,7 @@ nn::LazyVar Norm::operator()(Pass& pass, const Var& x, const Positions& position
     Var y = nn::layer_norm(pass, x, layer_norm);
     if (!shift_tokens) return y;
     if (shift_history && positions.length == 1)
-      return shift_new_token(pass, y, shift_history, positions.first, positions.grid);
+      return shift_new_token(pass, std::move(y), shift_history, positions.first, positions.grid);
     // Nothing crosses from the text to the picture, so reading the whole text leaves no history.
     return nn::shift_tokens(pass, y, positions.length, positions.grid);
   };
@@ -37,17 +37,18 @@ nn::LazyVar Norm::operator()(Pass& pass, const Var& x, const Positions& position
 BranchOutput Attention::operator()(Pass& pass, const nn::LazyVar& x, const BlockContext& context) const {
   const auto& [positions, keys, cache] = context;
   Var y = project(pass, x, qkv.weight);
-  if (qkv.bias) y = add_bias(pass, y, qkv.bias, false);
+  if (qkv.bias) y = add_bias(pass, std::move(y), qkv.bias, false);
 
   // Attention rotates its input itself, unless something else must see the rotated values first.
   const bool cached = static_cast<bool>(cache.keys_and_values.keys);
   Tensor rotary_table = positions.rotary_table;
-  if (rotary_table && (qk_length || cached)) y = rotate(pass, y, std::exchange(rotary_table, {}), head_dim);
-  if (qk_length) y = normalize_queries_and_keys(pass, y, head_dim, *qk_length);
+  if (rotary_table && (qk_length || cached))
+    y = rotate(pass, std::move(y), std::exchange(rotary_table, {}), head_dim);
+  if (qk_length) y = normalize_queries_and_keys(pass, std::move(y), head_dim, *qk_length);
 
   const ops::AttentionShape shape{y.value.rows() / positions.length, positions.length, heads, head_dim};
-  y = cached ? cached_attention(pass, y, shape, keys, cache.keys_and_values, positions.first)
-             : attention(pass, y, shape, keys.pattern, rotary_table);
+  y = cached ? cached_attention(pass, std::move(y), shape, keys, cache.keys_and_values, positions.first)
+             : attention(pass, std::move(y), shape, keys.pattern, rotary_table);
   return {project(pass, y, out.weight), out.bias, pass.next_dropout(dropout, positions.length)};
 }
 
@@ -67,12 +68,12 @@ BranchOutput FeedForward::operator()(Pass& pass, const nn::LazyVar& x, const Blo
   switch (activation) {
     case Activation::gelu:
     case Activation::quick_gelu:
-      y = gelu(pass, y, up.bias, activation == Activation::quick_gelu);
+      y = gelu(pass, std::move(y), up.bias, activation == Activation::quick_gelu);
       y = project(pass, y, down.weight);
       break;
     case Activation::geglu:
-      y = project_gated_gelu(pass, y, up.bias, pass.next_dropout(dropout, context.positions.length),
-                             down.weight);
+      y = project_gated_gelu(pass, std::move(y), up.bias,
+                             pass.next_dropout(dropout, context.positions.length), down.weight);
       break;
   }
   return {std::move(y), down.bias};
@@ -84,9 +85,9 @@ void Residual::add(Pass& pass, nn::ResidualStream& stream,
     const auto run = [&] {
       const timeline::Span span(timeline::Activity::compute, name);
       auto [y, bias, dropout] = branch(x);
-      if (!post_norm) return residual(pass, sum, y, bias, scale, dropout);
-      y = layer_norm_to_fp32(pass, residual(pass, {}, y, bias, {}, dropout), *post_norm);
-      return residual(pass, sum, y, {}, scale, {});
+      if (!post_norm) return residual(pass, sum, std::move(y), bias, scale, dropout);
+      y = layer_norm_to_fp32(pass, residual(pass, {}, std::move(y), bias, {}, dropout), *post_norm);
+      return residual(pass, sum, std::move(y), {}, scale, {});
     };
     return rescaled.empty() ? run() : with_gradient_rescaling(pass, x, scale, rescaled, run);
   });

@@ -12,7 +12,7 @@ nn::Maps residual_block(nn::Pass& pass, const nn::Maps& x, const std::array<nn::
   const auto run = [&pass, side = x.side, block](const nn::Var& pixels) {
     nn::Maps branch{pixels, side};
     for (const nn::Convolution& convolution : block) branch = convolve(pass, branch, convolution);
-    return add(pass, pixels, branch.pixels);
+    return add(pass, pixels, std::move(branch.pixels));
   };
   return {recomputed(pass, x.pixels, run), x.side};
 }

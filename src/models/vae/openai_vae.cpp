@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 namespace dalle::models {
 namespace {
@@ -95,9 +96,9 @@ Maps OpenAiVae::look_up(Pass& pass, std::span<const int32_t> codes) const {
                          .b = device.upload(identity, width, width),
                          .out = transposed,
                          .transpose_a = true});
-  const nn::Var rows = pass.activation(DType::fp32, std::ssize(codes), width);
+  nn::Var rows = pass.activation(DType::fp32, std::ssize(codes), width);
   device.run(ops::GatherRows{.table = transposed, .ids = device.upload(codes), .out = rows.value});
-  return {add_bias(pass, rows, decoder_.input.bias, false), shape().grid_side};
+  return {add_bias(pass, std::move(rows), decoder_.input.bias, false), shape().grid_side};
 }
 
 nn::Var OpenAiVae::run_decoder(Pass& pass, std::span<const int32_t> codes) const {
