@@ -86,6 +86,22 @@ Var embed(Pass& pass, std::vector<Lookup> lookups) {
   return y;
 }
 
+Var embed_columns(Pass& pass, const Parameter& weight, std::span<const int32_t> ids) {
+  pass.forward_only("embed_columns");
+  Device& device = pass.device();
+  const int64_t width = weight.rows;
+  std::vector<float> identity(width * width);
+  for (int64_t row = 0; row < width; ++row) identity[row * width + row] = 1;
+  const Tensor transposed = device.empty(DType::fp32, weight.cols, width);
+  device.run(ops::MatMul{.a = pass.weight(weight),
+                         .b = device.upload(identity, width, width),
+                         .out = transposed,
+                         .transpose_a = true});
+  Var y = pass.activation(DType::fp32, std::ssize(ids), width);
+  device.run(ops::GatherRows{.table = transposed, .ids = device.upload(ids), .out = y.value});
+  return y;
+}
+
 Var select_positions(Pass& pass, const Var& x, int64_t length, int64_t first, int64_t count) {
   std::vector<int32_t> rows;
   for (int64_t start = first; start < x.value.rows(); start += length) {
@@ -122,6 +138,13 @@ Var add(Pass& pass, const Var& a, Var&& b) {
   return y;
 }
 
+Var add_scaled(Pass& pass, Var&& x, const Var& branch, float scale) {
+  pass.forward_only("add_scaled");
+  Var y = consume(std::move(x), "add_scaled");
+  pass.device().run(ops::Combine{.a = y.value, .b = branch.value, .out = y.value, .b_scale = scale});
+  return y;
+}
+
 Var scale_gradient(Pass& pass, Var&& x, float factor) {
   Var y = consume(std::move(x), "scale_gradient");
   pass.record({}, [&pass, factor, shared = y.gradient] {
@@ -135,6 +158,11 @@ Var scale_gradient(Pass& pass, Var&& x, float factor) {
 Var add_bias(Pass& pass, Var&& x, const Parameter& bias, bool relu) {
   Var y = consume(std::move(x), "add_bias");
   pass.device().run(ops::AddBias{.x = y.value, .bias = pass.weight(bias), .relu = relu});
+  record_bias(pass, y, bias, relu);
+  return y;
+}
+
+void record_bias(Pass& pass, const Var& y, const Parameter& bias, bool relu) {
   pass.record({bias}, [&pass, bias, output = relu ? y : Var(), shared = y.gradient] {
     Device& device = pass.device();
     const Tensor gradient = shared.take(device);
@@ -142,7 +170,6 @@ Var add_bias(Pass& pass, Var&& x, const Parameter& bias, bool relu) {
         .gradient = gradient, .relu_output = output.value, .d_bias = pass.gradient(bias)});
     shared.add(device, gradient);
   });
-  return y;
 }
 
 }  // namespace dalle::nn

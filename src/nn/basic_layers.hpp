@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <span>
 #include <vector>
 
 #include "nn/pass.hpp"
@@ -44,6 +45,9 @@ struct Lookup {
 /// The sum of the lookups, in fp32.
 Var embed(Pass& pass, std::vector<Lookup> lookups);
 
+/// The columns `ids` of an fp32 weight, as rows: a linear layer's result for one-hot inputs. Forward only.
+Var embed_columns(Pass& pass, const Parameter& weight, std::span<const int32_t> ids);
+
 /// These rows of an fp32 x.
 Var select_rows(Pass& pass, const Var& x, std::vector<int32_t> rows);
 /// Rows `first` to `first + count` of each sequence in an fp32 x.
@@ -52,10 +56,15 @@ Var select_positions(Pass& pass, const Var& x, int64_t length, int64_t first, in
 /// a + b, in fp32.
 Var add(Pass& pass, const Var& a, Var&& b);
 
+/// x + scale * branch, in fp32. Forward only.
+Var add_scaled(Pass& pass, Var&& x, const Var& branch, float scale);
+
 /// x itself, but the gradient that passes back through it is multiplied by `factor`. x is fp32.
 Var scale_gradient(Pass& pass, Var&& x, float factor);
 
 /// x + bias and then, if asked, ReLU, which needs fp32.
 Var add_bias(Pass& pass, Var&& x, const Parameter& bias, bool relu);
+/// Only its backward step, for a y to which another operation has done the same.
+void record_bias(Pass& pass, const Var& y, const Parameter& bias, bool relu);
 
 }  // namespace dalle::nn

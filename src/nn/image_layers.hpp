@@ -5,7 +5,7 @@
 namespace dalle::nn {
 
 /// A batch of square fp32 feature maps, [batch * side * side, channels].
-struct Maps {
+struct FeatureMaps {
   Var pixels;
   int64_t side = 0;
 
@@ -21,6 +21,8 @@ struct ConvolutionOptions {
   int64_t extra_padding = 0;  // on the right and at the bottom
   bool transposed = false;
   bool relu = false;
+  /// One operation with its bias and ReLU, under ops::Convolution::fast. It rounds differently.
+  bool fast = false;
 };
 
 struct Convolution {
@@ -36,11 +38,36 @@ struct Suffixes {
 Convolution add_convolution(ParameterSet& parameters, int unit, const std::string& name,
                             const ConvolutionOptions& options, Suffixes suffixes = {});
 
-/// A transposed convolution is an ordinary one run from its output to its input, so both are described by the
-/// ordinary one.
-ops::ConvolutionShape ordinary_shape(const Maps& x, const ConvolutionOptions& options);
+FeatureMaps convolve(Pass& pass, const FeatureMaps& x, const Convolution& convolution);
+/// sum + the convolution of x, which is not a transposed one. Any ReLU comes after the sum.
+FeatureMaps convolve_onto(Pass& pass, const FeatureMaps& x, const Convolution& convolution,
+                          FeatureMaps&& sum);
 
-Maps convolve(Pass& pass, const Maps& x, const Convolution& convolution);
+struct GroupNorm {
+  static constexpr int64_t kGroups = 32;
+
+  Parameter gain;
+  Parameter bias;
+};
+/// Declares NAME.weight and NAME.bias. Throws InputError unless the groups divide `width`.
+GroupNorm add_group_norm(ParameterSet& parameters, const std::string& name, int64_t width);
+
+enum class Activation { none, swish };
+/// Forward only.
+FeatureMaps group_norm(Pass& pass, const FeatureMaps& x, const GroupNorm& norm, Activation activation);
+
+/// Forward only.
+FeatureMaps relu(Pass& pass, const FeatureMaps& x);
+/// Doubles the side, by repeating pixels. Forward only.
+FeatureMaps upsample(Pass& pass, const FeatureMaps& x);
+/// Halves the side. Forward only.
+FeatureMaps max_pool(Pass& pass, const FeatureMaps& x);
+
+/// One unmasked head, as wide as the maps, over the pixels of each picture. Forward only.
+FeatureMaps spatial_attention(Pass& pass, const FeatureMaps& q, const FeatureMaps& k, const FeatureMaps& v);
+
+/// z.e - |e|^2 / 2 for each row z and each row e of an fp32 codebook: highest for the nearest. Forward only.
+Var nearness_to_codes(Pass& pass, const Var& z, const Parameter& codebook);
 
 /// Draws a relaxed one-hot row from each row of fp32 logits, and adds each row's divergence from the uniform
 /// distribution to `divergence`.

@@ -105,6 +105,10 @@ void Pass::record(const std::vector<Parameter>& trained, std::function<void()> b
   push(std::move(step));
 }
 
+void Pass::forward_only(const char* layer) const {
+  if (taping()) throw Error(std::string(layer) + " has no backward pass, so it cannot be trained through");
+}
+
 Pass::Trace Pass::without_tape(const std::function<void()>& forward) {
   Trace trace{.first_noise_site = noise_sites_};
   Trace* const outer = std::exchange(untaped_, &trace);

@@ -111,6 +111,9 @@ class Pass {
   /// When training, puts a backward step on the tape. The step adds to the gradients of `trained`.
   void record(const std::vector<Parameter>& trained, std::function<void()> backward);
 
+  /// For a layer that has no backward pass, in place of record(). Throws if backward steps are being kept.
+  void forward_only(const char* layer) const;
+
   /// What it takes to run a stretch of the forward pass again. nn/replay.hpp has the uses.
   struct Trace {
     int64_t first_noise_site = 0;

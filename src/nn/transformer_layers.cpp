@@ -126,6 +126,7 @@ Var shift_tokens(Pass& pass, const Var& x, int64_t length, const ops::TokenGrid&
 
 Var shift_new_token(Pass& pass, Var&& input, const Tensor& history, int64_t position,
                     const ops::TokenGrid& grid) {
+  pass.forward_only("shift_new_token");
   Var x = consume(std::move(input), "shift_new_token");
   pass.device().run(ops::ShiftNewToken{.x = x.value, .history = history, .position = position, .grid = grid});
   return x;
@@ -284,6 +285,7 @@ Var attention(Pass& pass, Var&& input, const ops::AttentionShape& shape, const o
 
 Var cached_attention(Pass& pass, Var&& qkv, const ops::AttentionShape& shape, const VisibleKeys& keys,
                      const ops::KeyValueCache& cache, int64_t first) {
+  pass.forward_only("cached_attention");
   pass.device().run(
       ops::StoreKeysAndValues{.qkv = qkv.value, .cache = cache, .shape = shape, .first_position = first});
   if (shape.length > 1) return attention(pass, std::move(qkv), shape, keys.pattern);

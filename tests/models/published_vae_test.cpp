@@ -88,11 +88,11 @@ TEST_F(PublishedVae, AttentionOverManyPixelsGoesInPieces) {
   for (int64_t pixel = 0; pixel < 2 * kPixels; ++pixel) values[pixel] = static_cast<float>(pixel) / kPixels;
   nn::LocalUnits none(*device_, DType::fp32, std::vector<Tensor>());
   nn::Pass pass(*device_, none);
-  const nn::Maps v{{device_->upload(values, 2 * kPixels, 1)}, kSide};
-  const nn::Maps k{{device_->zeros(DType::fp32, 2 * kPixels, 1)}, kSide};
+  const nn::FeatureMaps v{{device_->upload(values, 2 * kPixels, 1)}, kSide};
+  const nn::FeatureMaps k{{device_->zeros(DType::fp32, 2 * kPixels, 1)}, kSide};
   std::vector<float> means(kPixels, (kPixels - 1.0F) / 2 / kPixels);
   means.resize(2 * kPixels, means.front() + 1);
-  expect_close(device_->download<float>(nn::frozen::attend(pass, v, k, v).pixels.value), means);
+  expect_close(device_->download<float>(nn::spatial_attention(pass, v, k, v).pixels.value), means);
 }
 
 TEST(PublishedFiles, OneFingerprintWhateverHoldsTheWeights) {

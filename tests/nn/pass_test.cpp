@@ -1,10 +1,13 @@
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 
 #include "kernels/host/host_device.hpp"
+#include "nn/image_layers.hpp"
 #include "nn/local_units.hpp"
+#include "nn/replay.hpp"
 #include "nn/transformer_layers.hpp"
 #include "support/expect_error.hpp"
 
@@ -108,6 +111,62 @@ TEST_F(Tape, ALayerOverwritesOnlyAnInputThatNothingElseCanRead) {
   add(pass, summed, fresh());
   const void* memory = summed.value.data();
   EXPECT_EQ(add_bias(pass, std::move(summed), tied_head_.bias, false).value.data(), memory);
+}
+
+TEST_F(Tape, ALayerWithoutABackwardPassCannotBeTrainedThrough) {
+  WatchedUnits units = random_units();
+  for (const bool recompute : {false, true}) {
+    Pass pass(*device_, units, {.training = true, .recompute = recompute});
+    const auto pool = [&](const Var& x) { return max_pool(pass, {x, 2}).pixels; };
+    const Var x = embed(pass, {{table_, {1, 2, 3, 4}}});
+    pass.without_tape([&] { EXPECT_EQ(pool(x).value.rows(), 1); });
+    const auto train = [&] {
+      recomputed(pass, x, pool);
+      pass.backward();
+    };
+    EXPECT_TRUE(test::throws<Error>(train, {"max_pool", "no backward pass"}));
+  }
+}
+
+TEST_F(Tape, AFastConvolutionOntoASumHasTheGradientsOfItsPlainParts) {
+  const int unit = parameters_.add_unit();
+  Convolution first = add_convolution(parameters_, unit, "first",
+                                      {.in = 5, .out = 5, .kernel = 3, .padding = 1, .relu = true});
+  Convolution second = add_convolution(parameters_, unit, "second", {.in = 5, .out = 5});
+  const auto gradients = [&](bool fast) {
+    first.options.fast = second.options.fast = fast;
+    WatchedUnits units = random_units();
+    Pass pass(*device_, units, {.training = true});
+    FeatureMaps x{embed(pass, {{table_, {1, 2, 3, 4, 5, 6, 0, 1, 2}}}), 3};
+    FeatureMaps sum{embed(pass, {{table_, {6, 5, 4, 3, 2, 1, 0, 0, 0}}}), 3};
+    x = convolve(pass, x, first);
+    const Var y = fast ? convolve_onto(pass, x, second, std::move(sum)).pixels
+                       : add(pass, sum.pixels, convolve(pass, x, second).pixels);
+    pixel_loss(pass, y, device_->zeros(DType::fp32, 9, 5), false, {device_->zeros(DType::fp64, 1, 1), 0.01F});
+    pass.backward();
+    std::vector<float> all;
+    for (const int trained : {first.bias.unit, table_.unit, unit}) {
+      const std::vector<float> gradient = device_->download<float>(units.gradient(trained));
+      EXPECT_GT(std::ranges::max(gradient), 0.01);
+      all.insert(all.end(), gradient.begin(), gradient.end());
+    }
+    return all;
+  };
+  const std::vector<float> plain = gradients(false);
+  const std::vector<float> fused = gradients(true);
+  for (std::size_t index = 0; index < plain.size(); ++index)
+    EXPECT_NEAR(fused[index], plain[index], 1e-5) << index;
+}
+
+TEST_F(Tape, NearnessToCodesFollowsACodebookThatChanges) {
+  WatchedUnits units = random_units();
+  Pass pass(*device_, units);
+  const Var z{device_->upload(std::vector<float>(5, 1), 1, 5)};
+  for (const float value : {1.0F, 3.0F}) {
+    device_->run(ops::Fill{.out = units.weights(table_.unit), .value = value});
+    EXPECT_EQ(device_->download<float>(nearness_to_codes(pass, z, table_).value),
+              std::vector(7, 5 * (value - value * value / 2)));
+  }
 }
 
 TEST(Parameters, StartOn256ByteBoundariesAndRefuseAbsurdSizes) {

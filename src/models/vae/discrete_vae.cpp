@@ -8,9 +8,10 @@
 namespace dalle::models {
 namespace {
 
-nn::Maps residual_block(nn::Pass& pass, const nn::Maps& x, const std::array<nn::Convolution, 3>& block) {
+nn::FeatureMaps residual_block(nn::Pass& pass, const nn::FeatureMaps& x,
+                               const std::array<nn::Convolution, 3>& block) {
   const auto run = [&pass, side = x.side, block](const nn::Var& pixels) {
-    nn::Maps branch{pixels, side};
+    nn::FeatureMaps branch{pixels, side};
     for (const nn::Convolution& convolution : block) branch = convolve(pass, branch, convolution);
     return add(pass, pixels, std::move(branch.pixels));
   };
@@ -69,14 +70,14 @@ DiscreteVae::ResidualBlock DiscreteVae::add_residual_block(const std::string& na
 }
 
 nn::Var DiscreteVae::logits(nn::Pass& pass, const Tensor& input) const {
-  nn::Maps x{{input}, config_.image_size};
+  nn::FeatureMaps x{{input}, config_.image_size};
   for (const nn::Convolution& convolution : downsampling_) x = convolve(pass, x, convolution);
   for (const ResidualBlock& block : encoder_blocks_) x = residual_block(pass, x, block);
   return convolve(pass, x, to_logits_).pixels;
 }
 
 nn::Var DiscreteVae::reconstruct(nn::Pass& pass, const nn::Var& latents) const {
-  nn::Maps x{latents, config_.grid_side()};
+  nn::FeatureMaps x{latents, config_.grid_side()};
   if (from_codes_) x = convolve(pass, x, *from_codes_);
   for (const ResidualBlock& block : decoder_blocks_) x = residual_block(pass, x, block);
   for (const nn::Convolution& convolution : upsampling_) x = convolve(pass, x, convolution);

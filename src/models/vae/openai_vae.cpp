@@ -12,8 +12,7 @@ constexpr float kMargin = 0.1F;
 
 }  // namespace
 
-namespace frozen = nn::frozen;
-using nn::Maps;
+using nn::FeatureMaps;
 using nn::Pass;
 
 OpenAiVae::OpenAiVae(const OpenAiVaeConfig& config) : config_(config) {
@@ -26,9 +25,10 @@ OpenAiVae::OpenAiVae(const OpenAiVaeConfig& config) : config_(config) {
 
 nn::Convolution OpenAiVae::declare(const std::string& name, int64_t in, int64_t out, int64_t kernel,
                                    bool relu) {
-  return nn::add_convolution(parameters_, parameters_.add_unit(), name,
-                             {.in = in, .out = out, .kernel = kernel, .padding = kernel / 2, .relu = relu},
-                             {".w", ".b"});
+  return nn::add_convolution(
+      parameters_, parameters_.add_unit(), name,
+      {.in = in, .out = out, .kernel = kernel, .padding = kernel / 2, .relu = relu, .fast = true},
+      {".w", ".b"});
 }
 
 OpenAiVae::Block OpenAiVae::declare_block(const std::string& name, int64_t in, int64_t out,
@@ -61,48 +61,32 @@ CoderShape OpenAiVae::shape() const {
           config_.num_tokens};
 }
 
-Maps OpenAiVae::run_rest(Pass& pass, Maps x, const Half& half, Resample resample) {
+FeatureMaps OpenAiVae::run_rest(Pass& pass, FeatureMaps x, const Half& half, Resample resample) {
   const auto depth = static_cast<float>(half.groups.size() * half.groups.front().size());
   for (const std::vector<Block>& group : half.groups) {
     for (const Block& block : group) {
-      Maps branch = frozen::relu(pass, x);
-      for (const nn::Convolution& layer : block.branch) branch = frozen::convolve(pass, branch, layer);
-      if (block.shortcut) x = frozen::convolve(pass, x, *block.shortcut);
-      pass.device().run(ops::Combine{.a = x.pixels.value,
-                                     .b = branch.pixels.value,
-                                     .out = x.pixels.value,
-                                     .b_scale = 1 / (depth * depth)});
+      FeatureMaps branch = relu(pass, x);
+      for (const nn::Convolution& layer : block.branch) branch = convolve(pass, branch, layer);
+      if (block.shortcut) x = convolve(pass, x, *block.shortcut);
+      x.pixels = add_scaled(pass, std::move(x.pixels), branch.pixels, 1 / (depth * depth));
     }
     if (&group != &half.groups.back()) x = resample(pass, x);
   }
-  return frozen::convolve(pass, frozen::relu(pass, x), half.output);
+  return convolve(pass, relu(pass, x), half.output);
 }
 
 nn::Var OpenAiVae::scores(Pass& pass, const Tensor& pixels) const {
   constexpr float kDeviation = 1 / (1 - 2 * kMargin);
-  const Maps x{{normalized(pass.device(), pixels, {-kMargin * kDeviation}, {kDeviation})},
-               config_.image_size};
-  return run_rest(pass, frozen::convolve(pass, x, encoder_.input), encoder_, frozen::max_pool).pixels;
-}
-
-/// The first layer is a convolution of one-hot codes: a code selects a column of its weight.
-Maps OpenAiVae::look_up(Pass& pass, std::span<const int32_t> codes) const {
-  Device& device = pass.device();
-  const int64_t width = config_.codebook_dim;
-  std::vector<float> identity(width * width);
-  for (int64_t row = 0; row < width; ++row) identity[row * width + row] = 1;
-  const Tensor transposed = device.empty(DType::fp32, config_.num_tokens, width);
-  device.run(ops::MatMul{.a = pass.weight(decoder_.input.weight),
-                         .b = device.upload(identity, width, width),
-                         .out = transposed,
-                         .transpose_a = true});
-  nn::Var rows = pass.activation(DType::fp32, std::ssize(codes), width);
-  device.run(ops::GatherRows{.table = transposed, .ids = device.upload(codes), .out = rows.value});
-  return {add_bias(pass, std::move(rows), decoder_.input.bias, false), shape().grid_side};
+  const FeatureMaps x{{normalized(pass.device(), pixels, {-kMargin * kDeviation}, {kDeviation})},
+                      config_.image_size};
+  return run_rest(pass, convolve(pass, x, encoder_.input), encoder_, nn::max_pool).pixels;
 }
 
 nn::Var OpenAiVae::run_decoder(Pass& pass, std::span<const int32_t> codes) const {
-  return run_rest(pass, look_up(pass, codes), decoder_, frozen::upsample).pixels;
+  // The first layer is a convolution of one-hot codes.
+  const nn::Convolution& input = decoder_.input;
+  nn::Var x = add_bias(pass, embed_columns(pass, input.weight, codes), input.bias, false);
+  return run_rest(pass, {std::move(x), shape().grid_side}, decoder_, nn::upsample).pixels;
 }
 
 std::vector<float> OpenAiVae::to_pixels(std::vector<float> both) const {

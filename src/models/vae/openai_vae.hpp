@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "models/vae/image_coder.hpp"
-#include "nn/frozen_layers.hpp"
+#include "nn/image_layers.hpp"
 
 namespace dalle::models {
 
@@ -50,7 +50,7 @@ class OpenAiVae : public ImageCoder {
     std::array<std::vector<Block>, OpenAiVaeConfig::kGroups> groups;
     nn::Convolution output;
   };
-  using Resample = nn::Maps (*)(nn::Pass&, const nn::Maps&);
+  using Resample = nn::FeatureMaps (*)(nn::Pass&, const nn::FeatureMaps&);
 
   nn::Convolution declare(const std::string& name, int64_t in, int64_t out, int64_t kernel,
                           bool relu = false);
@@ -59,8 +59,7 @@ class OpenAiVae : public ImageCoder {
   void declare_rest(Half& half, const std::string& name, const OpenAiVaeConfig::Half& sizes,
                     const std::array<int64_t, OpenAiVaeConfig::kGroups>& multiples, const Kernels& kernels,
                     int64_t out);
-  static nn::Maps run_rest(nn::Pass& pass, nn::Maps x, const Half& half, Resample resample);
-  nn::Maps look_up(nn::Pass& pass, std::span<const int32_t> codes) const;
+  static nn::FeatureMaps run_rest(nn::Pass& pass, nn::FeatureMaps x, const Half& half, Resample resample);
 
   OpenAiVaeConfig config_;
   Half encoder_;

@@ -5,13 +5,12 @@
 
 namespace dalle::models {
 
-namespace frozen = nn::frozen;
-using frozen::Then;
-using nn::Maps;
+using nn::Activation;
+using nn::FeatureMaps;
 using nn::Pass;
 using std::to_string;
 
-/// Declares layers and appends them to one half of the network. A layer may overwrite its input.
+/// Declares layers and appends them to one half of the network.
 class Vqgan::Builder {
  public:
   Builder(nn::ParameterSet& parameters, std::vector<Layer>& layers, int64_t width)
@@ -25,28 +24,26 @@ class Vqgan::Builder {
     const int64_t in = std::exchange(width_, out);
     std::optional<nn::Convolution> shortcut;
     if (in != out) shortcut = declare(name + ".nin_shortcut", in, out, 1);
-    layers_.emplace_back([shortcut, norm1 = frozen::add_group_norm(parameters_, name + ".norm1", in),
+    layers_.emplace_back([shortcut, norm1 = nn::add_group_norm(parameters_, name + ".norm1", in),
                           conv1 = declare(name + ".conv1", in, out, 3),
-                          norm2 = frozen::add_group_norm(parameters_, name + ".norm2", out),
-                          conv2 = declare(name + ".conv2", out, out, 3)](Pass& pass, const Maps& x) {
-      Maps branch = frozen::convolve(pass, normalize(pass, x, norm1, Then::swish), conv1);
-      branch = normalize(pass, branch, norm2, Then::swish);
-      Maps sum = shortcut ? frozen::convolve(pass, x, *shortcut) : x;
-      frozen::convolve_onto(pass, branch, conv2, sum);
-      return sum;
+                          norm2 = nn::add_group_norm(parameters_, name + ".norm2", out),
+                          conv2 = declare(name + ".conv2", out, out, 3)](Pass& pass, FeatureMaps&& x) {
+      FeatureMaps branch = convolve(pass, group_norm(pass, x, norm1, Activation::swish), conv1);
+      branch = group_norm(pass, branch, norm2, Activation::swish);
+      if (shortcut) x = convolve(pass, x, *shortcut);
+      return convolve_onto(pass, branch, conv2, std::move(x));
     });
   }
 
   void attention(const std::string& name) {
     const auto square = [&](const char* part) { return declare(name + part, width_, width_, 1); };
-    layers_.emplace_back([norm = frozen::add_group_norm(parameters_, name + ".norm", width_),
-                          q = square(".q"), k = square(".k"), v = square(".v"),
-                          out = square(".proj_out")](Pass& pass, const Maps& x) {
-      const Maps y = normalize(pass, x, norm, Then::nothing);
-      const Maps mixed = frozen::attend(pass, frozen::convolve(pass, y, q), frozen::convolve(pass, y, k),
-                                        frozen::convolve(pass, y, v));
-      frozen::convolve_onto(pass, mixed, out, x);
-      return x;
+    layers_.emplace_back([norm = nn::add_group_norm(parameters_, name + ".norm", width_), q = square(".q"),
+                          k = square(".k"), v = square(".v"),
+                          out = square(".proj_out")](Pass& pass, FeatureMaps&& x) {
+      const FeatureMaps y = group_norm(pass, x, norm, Activation::none);
+      const FeatureMaps mixed =
+          spatial_attention(pass, convolve(pass, y, q), convolve(pass, y, k), convolve(pass, y, v));
+      return convolve_onto(pass, mixed, out, std::move(x));
     });
   }
 
@@ -64,30 +61,32 @@ class Vqgan::Builder {
   }
 
   void downsample(const std::string& name) {
-    append(nn::add_convolution(parameters_, parameters_.add_unit(), name,
-                               {.in = width_, .out = width_, .kernel = 3, .stride = 2, .extra_padding = 1}));
+    append(nn::add_convolution(
+        parameters_, parameters_.add_unit(), name,
+        {.in = width_, .out = width_, .kernel = 3, .stride = 2, .extra_padding = 1, .fast = true}));
   }
 
   void upsample(const std::string& name) {
-    layers_.emplace_back(frozen::upsample);
+    layers_.emplace_back(nn::upsample);
     convolution(name, width_, 3);
   }
 
   void ending(const std::string& half, int64_t out) {
-    layers_.emplace_back([norm = frozen::add_group_norm(parameters_, half + ".norm_out", width_)](
-                             Pass& pass, const Maps& x) { return normalize(pass, x, norm, Then::swish); });
+    layers_.emplace_back(
+        [norm = nn::add_group_norm(parameters_, half + ".norm_out", width_)](
+            Pass& pass, const FeatureMaps& x) { return group_norm(pass, x, norm, Activation::swish); });
     convolution(half + ".conv_out", out, 3);
   }
 
  private:
   nn::Convolution declare(const std::string& name, int64_t in, int64_t out, int64_t kernel) {
     return nn::add_convolution(parameters_, parameters_.add_unit(), name,
-                               {.in = in, .out = out, .kernel = kernel, .padding = kernel / 2});
+                               {.in = in, .out = out, .kernel = kernel, .padding = kernel / 2, .fast = true});
   }
 
   void append(const nn::Convolution& convolution) {
     layers_.emplace_back(
-        [convolution](Pass& pass, const Maps& x) { return frozen::convolve(pass, x, convolution); });
+        [convolution](Pass& pass, const FeatureMaps& x) { return convolve(pass, x, convolution); });
   }
 
   nn::ParameterSet& parameters_;
@@ -103,7 +102,7 @@ Vqgan::Vqgan(VqganConfig config) : config_(std::move(config)) {
                                      {config_.num_tokens, config_.embed_dim}, {nn::Init::normal, 1});
   if (config_.gumbel) {
     to_logits_ = nn::add_convolution(parameters_, parameters_.add_unit(), "quantize.proj",
-                                     {.in = config_.embed_dim, .out = config_.num_tokens});
+                                     {.in = config_.embed_dim, .out = config_.num_tokens, .fast = true});
   }
   build_decoder();
 }
@@ -138,37 +137,20 @@ CoderShape Vqgan::shape() const {
   return {config_.image_size, config_.channels, config_.image_size / config_.factor(), config_.num_tokens};
 }
 
-Maps Vqgan::latents(Pass& pass, const Tensor& pixels) const {
-  Maps x{{normalized(pass.device(), pixels, {0.5F}, {0.5F})}, config_.image_size};
-  for (const Layer& layer : encoder_) x = layer(pass, x);
+FeatureMaps Vqgan::latents(Pass& pass, const Tensor& pixels) const {
+  FeatureMaps x{{normalized(pass.device(), pixels, {0.5F}, {0.5F})}, config_.image_size};
+  for (const Layer& layer : encoder_) x = layer(pass, std::move(x));
   return x;
 }
 
-/// The nearest code e to z is the one with the highest z.e - |e|^2 / 2. These are the second terms.
-const std::vector<float>& Vqgan::code_offsets(Pass& pass) const {
-  if (!code_offsets_.empty()) return code_offsets_;
-  const std::vector<float> codebook = pass.device().download<float>(pass.weight(codebook_));
-  for (int64_t code = 0; code < codebook_.rows; ++code) {
-    double squares = 0;
-    for (const double value : std::span(codebook).subspan(code * codebook_.cols, codebook_.cols))
-      squares += value * value;
-    code_offsets_.push_back(static_cast<float>(-squares / 2));
-  }
-  return code_offsets_;
-}
-
 nn::Var Vqgan::scores(Pass& pass, const Tensor& pixels) const {
-  const Maps z = latents(pass, pixels);
-  if (to_logits_) return frozen::convolve(pass, z, *to_logits_).pixels;
-  const Tensor offsets = pass.device().upload(code_offsets(pass), 1, config_.num_tokens);
-  nn::Var products = project_to_fp32(pass, z.pixels, codebook_);
-  pass.device().run(ops::AddBias{.x = products.value, .bias = offsets});
-  return products;
+  const FeatureMaps z = latents(pass, pixels);
+  return to_logits_ ? convolve(pass, z, *to_logits_).pixels : nearness_to_codes(pass, z.pixels, codebook_);
 }
 
 nn::Var Vqgan::run_decoder(Pass& pass, std::span<const int32_t> codes) const {
-  Maps x{embed(pass, {{codebook_, {codes.begin(), codes.end()}}}), shape().grid_side};
-  for (const Layer& layer : decoder_) x = layer(pass, x);
+  FeatureMaps x{embed(pass, {{codebook_, {codes.begin(), codes.end()}}}), shape().grid_side};
+  for (const Layer& layer : decoder_) x = layer(pass, std::move(x));
   return x.pixels;
 }
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "models/vae/image_coder.hpp"
-#include "nn/frozen_layers.hpp"
+#include "nn/image_layers.hpp"
 
 namespace dalle::models {
 
@@ -41,26 +41,23 @@ class Vqgan : public ImageCoder {
   int64_t pixels_per_batch() const override { return int64_t{1} << 18; }
 
   /// What the quantiser is given: a row for each position.
-  nn::Maps latents(nn::Pass& pass, const Tensor& pixels) const;
-  /// The weights must be the same in every call.
+  nn::FeatureMaps latents(nn::Pass& pass, const Tensor& pixels) const;
   nn::Var scores(nn::Pass& pass, const Tensor& pixels) const override;
   std::vector<float> to_pixels(std::vector<float> values) const override;
 
  private:
   nn::Var run_decoder(nn::Pass& pass, std::span<const int32_t> codes) const override;
-  using Layer = std::function<nn::Maps(nn::Pass&, const nn::Maps&)>;
+  using Layer = std::function<nn::FeatureMaps(nn::Pass&, nn::FeatureMaps&&)>;
   class Builder;
 
   void build_encoder();
   void build_decoder();
-  const std::vector<float>& code_offsets(nn::Pass& pass) const;
 
   VqganConfig config_;
   std::vector<Layer> encoder_;
   std::vector<Layer> decoder_;
   nn::Parameter codebook_;
   std::optional<nn::Convolution> to_logits_;
-  mutable std::vector<float> code_offsets_;
 };
 
 }  // namespace dalle::models
