@@ -7,34 +7,6 @@
 namespace dalle::nn {
 namespace {
 
-/// With `remake`, which gives x again, the tape does not keep x.
-Var multiply(Pass& pass, const Var& x, const Parameter& weight, bool transposed, DType type,
-             std::function<Var()> remake = {}) {
-  const Var operand = pass.operand(x);
-  Var y = pass.activation(type, operand.value.rows(), transposed ? weight.rows : weight.cols);
-  pass.device().run(
-      ops::MatMul{.a = operand.value, .b = pass.weight(weight), .out = y.value, .transpose_b = transposed});
-
-  const Var kept = remake ? Var() : operand;
-  pass.record({weight}, [&pass, kept, remake = std::move(remake), weight, transposed, to_x = x.gradient,
-                         from_y = y.gradient] {
-    Device& device = pass.device();
-    const Tensor d_y = pass.as_type(from_y.take(device), pass.precision());
-    if (to_x) {
-      const auto [d_x, accumulate] = to_x.target(device);
-      device.run(ops::MatMul{.a = d_y,
-                             .b = pass.weight(weight),
-                             .out = d_x,
-                             .transpose_b = !transposed,
-                             .accumulate = accumulate});
-    }
-    Tensor input = kept.value;
-    if (remake) pass.without_tape([&] { input = remake().value; });
-    pass.add_product(weight, transposed ? d_y : input, transposed ? input : d_y);
-  });
-  return y;
-}
-
 void scatter_add(Device& device, const Tensor& rows, const std::vector<int32_t>& ids, const Tensor& table) {
   std::vector<int32_t> order(ids.size());
   std::iota(order.begin(), order.end(), 0);
@@ -45,28 +17,6 @@ void scatter_add(Device& device, const Tensor& rows, const std::vector<int32_t>&
 }
 
 }  // namespace
-
-Linear add_linear(ParameterSet& parameters, int unit, const std::string& name, int64_t in, int64_t out) {
-  return {parameters.add_matrix(unit, name + ".weight", {out, in}, fan_in_init(in)),
-          parameters.add_vector(name + ".bias", {out}, fan_in_init(in))};
-}
-
-Var project(Pass& pass, const Var& x, const Parameter& weight) {
-  return multiply(pass, x, weight, true, pass.precision());
-}
-
-Var project(Pass& pass, const LazyVar& x, const Parameter& weight) {
-  const bool recompute = x.recompute && pass.precision() == DType::fp32 && !pass.recomputes();
-  return multiply(pass, x.compute(), weight, true, pass.precision(), recompute ? x.compute : nullptr);
-}
-
-Var project_to_fp32(Pass& pass, const Var& x, const Parameter& weight) {
-  return multiply(pass, x, weight, true, DType::fp32);
-}
-
-Var mix_rows(Pass& pass, const Var& x, const Parameter& table) {
-  return multiply(pass, x, table, false, DType::fp32);
-}
 
 Var embed(Pass& pass, std::vector<Lookup> lookups) {
   Device& device = pass.device();

@@ -62,7 +62,7 @@ FeatureMaps convolve_into(Pass& pass, const FeatureMaps& x, const Convolution& c
     Device& device = pass.device();
     Tensor d_y = from_y.take(device);
     if (accumulate) from_y.add(device, d_y);
-    d_y = pass.as_type(d_y, pass.precision());
+    d_y = pass.as_type(d_y, pass.precision().activations);
     if (operand.gradient) {
       const Tensor d_x = device.empty(DType::fp32, operand.value.rows(), operand.value.cols());
       run_convolution(device, !transposed,
@@ -109,7 +109,8 @@ FeatureMaps convolve(Pass& pass, const FeatureMaps& x, const Convolution& convol
   const bool pointwise =
       options.kernel == 1 && options.stride == 1 && options.padding == 0 && !options.transposed;
   if (!pointwise || options.fast) return convolve_into(pass, x, convolution, {});
-  return {add_bias(pass, project_to_fp32(pass, x.pixels, convolution.weight), convolution.bias, options.relu),
+  return {add_bias(pass, linear(pass, x.pixels, convolution.weight, {.to_fp32 = true}), convolution.bias,
+                   options.relu),
           x.side};
 }
 
@@ -188,7 +189,7 @@ FeatureMaps spatial_attention(Pass& pass, const FeatureMaps& q, const FeatureMap
 Var nearness_to_codes(Pass& pass, const Var& z, const Parameter& codebook) {
   pass.forward_only("nearness_to_codes");
   const Tensor offsets = scaled_squared_norms(pass.device(), pass.weight(codebook), -0.5F);
-  Var y = project_to_fp32(pass, z, codebook);
+  Var y = linear(pass, z, codebook, {.to_fp32 = true});
   pass.device().run(ops::AddBias{.x = y.value, .bias = offsets});
   return y;
 }

@@ -30,7 +30,7 @@ class OriginFinder : public Watcher {
 
   void check_latest_activation() const {
     if (!latest_ || all_finite(device_, latest_)) return;
-    const bool narrow = latest_.type() == DType::fp16;
+    const bool narrow = precision_policy(latest_.type()).narrow_range;
     throw Error(symptom_ + ": the first such value is in the " + name_of(latest_.type()) +
                 " activation that follows " + latest_weight_ +
                 (narrow ? "; bf16 and fp32 have a wider range" : ""));

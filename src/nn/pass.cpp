@@ -46,6 +46,22 @@ Var consume(Var&& x, const char* layer) {
               ", that is not its alone");
 }
 
+PrecisionPolicy precision_policy(DType precision) {
+  switch (precision) {
+    case DType::fp32:
+      return {.activations = DType::fp32, .recomputes_inputs = true};
+    case DType::bf16:
+      return {.activations = DType::bf16};
+    case DType::fp16:
+      return {.activations = DType::fp16, .narrow_range = true};
+    case DType::fp64:
+    case DType::int32:
+    case DType::uint8:
+      break;
+  }
+  throw Error(std::string("a model cannot run in ") + name_of(precision));
+}
+
 Pass::Pass(Device& device, UnitStore& store, const PassOptions& options)
     : device_(device), store_(store), options_(options) {}
 
@@ -60,14 +76,10 @@ Tensor Pass::gradient(const Parameter& parameter) const {
   return parameter ? view(store_.gradient(parameter.unit), parameter) : Tensor();
 }
 
-void Pass::add_product(const Parameter& matrix, const Tensor& a, const Tensor& b) const {
-  const auto [sum, accumulate] = store_.gradient_part(matrix.unit, matrix.offset, matrix.rows * matrix.cols);
-  if (a.rows() == 0 && !accumulate) return device_.run(ops::Fill{.out = sum});
-  device_.run(ops::MatMul{.a = a,
-                          .b = b,
-                          .out = sum.reshaped(matrix.rows, matrix.cols),
-                          .transpose_a = true,
-                          .accumulate = accumulate});
+GradientTarget Pass::gradient_target(const Parameter& parameter) const {
+  const auto [part, accumulate] =
+      store_.gradient_part(parameter.unit, parameter.offset, parameter.rows * parameter.cols);
+  return {part.reshaped(parameter.rows, parameter.cols), accumulate};
 }
 
 Var Pass::activation(DType type, int64_t rows, int64_t cols) const {
@@ -85,7 +97,8 @@ Tensor Pass::as_type(const Tensor& tensor, DType type) const {
 }
 
 Var Pass::operand(const Var& x) const {
-  return x.value.type() == precision() ? x : Var{as_type(x.value, precision()), x.gradient};
+  const DType type = precision().activations;
+  return x.value.type() == type ? x : Var{as_type(x.value, type), x.gradient};
 }
 
 Noise Pass::next_noise(int64_t rows_per_sample) {

@@ -65,6 +65,18 @@ class Watcher {
   virtual void on_weight(const Parameter& parameter, const Tensor& weight) = 0;
 };
 
+/// What follows for the layers from the precision in which a model runs.
+struct PrecisionPolicy {
+  /// Of what passes between a branch's layers, and of its gradient. The residual stream is always fp32.
+  DType activations = DType::fp32;
+  /// Small gradients underflow and large activations overflow.
+  bool narrow_range = false;
+  /// Whether cheap inputs are computed again rather than kept. In 16 bits that would save half as much
+  /// memory, at a far larger share of the time.
+  bool recomputes_inputs = false;
+};
+PrecisionPolicy precision_policy(DType precision);
+
 struct PassOptions {
   /// Turns on dropout and the tape.
   bool training = false;
@@ -84,7 +96,7 @@ class Pass {
   Pass& operator=(const Pass&) = delete;
 
   Device& device() const { return device_; }
-  DType precision() const { return store_.precision(); }
+  PrecisionPolicy precision() const { return precision_policy(store_.precision()); }
   bool training() const { return options_.training; }
   /// Whether backward steps are being kept.
   bool taping() const { return training() && untaped_ == nullptr; }
@@ -93,8 +105,8 @@ class Pass {
   /// Both give an absent tensor for an absent parameter.
   Tensor weight(const Parameter& parameter) const;
   Tensor gradient(const Parameter& parameter) const;
-  /// Contributes a^T b to a matrix's gradient.
-  void add_product(const Parameter& matrix, const Tensor& a, const Tensor& b) const;
+  /// The gradient, for an operation that contributes to every element.
+  GradientTarget gradient_target(const Parameter& parameter) const;
 
   /// A new activation, with uninitialised values.
   Var activation(DType type, int64_t rows, int64_t cols) const;

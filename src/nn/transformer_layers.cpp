@@ -31,8 +31,8 @@ void run_head(Pass& pass, const Var& x, const Linear& head, const Tensor& labels
   Tensor d_bias;
   Gradient::Target d_x;
   if (pass.training()) {
-    const bool in_place = pass.precision() == DType::fp32;
-    all_d_logits = in_place ? all_logits : padded_matrix(device, pass.precision(), chunk, weight.rows());
+    const DType type = pass.precision().activations;
+    all_d_logits = type == all_logits.type() ? all_logits : padded_matrix(device, type, chunk, weight.rows());
     d_bias = pass.gradient(head.bias);
     d_x = x.gradient.target(device);
   }
@@ -42,7 +42,7 @@ void run_head(Pass& pass, const Var& x, const Linear& head, const Tensor& labels
     const Tensor inputs = x.value.row_range(first, count);
     const Tensor logits = all_logits.row_range(0, count);
     const Tensor d_logits = pass.training() ? all_d_logits.row_range(0, count) : Tensor();
-    device.run(ops::MatMul{.a = inputs, .b = weight, .out = logits, .transpose_b = true});
+    linear_forward(device, inputs, weight, logits);
     device.run(ops::CrossEntropy{.logits = logits,
                                  .bias = bias,
                                  .labels = labels.flat_range(first, count),
@@ -51,9 +51,8 @@ void run_head(Pass& pass, const Var& x, const Linear& head, const Tensor& labels
                                  .gradient_scale = loss.gradient_scale});
     if (!pass.training()) continue;
     device.run(ops::AddBiasBackward{.gradient = d_logits, .d_bias = d_bias});
-    device.run(ops::MatMul{
-        .a = d_logits, .b = weight, .out = d_x.tensor.row_range(first, count), .accumulate = d_x.accumulate});
-    pass.add_product(head.weight, d_logits, inputs);
+    linear_backward_input(device, d_logits, weight, {d_x.tensor.row_range(first, count), d_x.accumulate});
+    linear_backward_weight(pass, inputs, d_logits, head.weight);
   }
   device.run(ops::Sum{.in = losses, .total = loss.total});
 }
@@ -90,7 +89,7 @@ LayerNorm add_layer_norm(ParameterSet& parameters, const std::string& name, int6
 }
 
 Var layer_norm(Pass& pass, const Var& x, const LayerNorm& norm) {
-  return layer_norm_as(pass, x, norm, pass.precision());
+  return layer_norm_as(pass, x, norm, pass.precision().activations);
 }
 
 Var layer_norm_to_fp32(Pass& pass, const Var& x, const LayerNorm& norm) {
@@ -149,21 +148,21 @@ Var gelu(Pass& pass, Var&& input, const Parameter& bias, bool quick) {
   return y;
 }
 
-Var project_gated_gelu(Pass& pass, Var&& input, const Parameter& bias, const Dropout& dropout,
-                       const Parameter& weight) {
-  const Var x = consume(std::move(input), "project_gated_gelu");
+Var gated_gelu_linear(Pass& pass, Var&& input, const Parameter& bias, const Dropout& dropout,
+                      const Parameter& weight) {
+  const Var x = consume(std::move(input), "gated_gelu_linear");
   const Tensor gated = pass.activation(x.value.type(), x.value.rows(), weight.cols).value;
   pass.device().run(
       ops::GatedGelu{.in = x.value, .bias = pass.weight(bias), .out = gated, .dropout = dropout});
   Var y = pass.activation(gated.type(), gated.rows(), weight.rows);
-  pass.device().run(ops::MatMul{.a = gated, .b = pass.weight(weight), .out = y.value, .transpose_b = true});
+  linear_forward(pass.device(), gated, pass.weight(weight), y.value);
 
   pass.record({bias, weight}, [&pass, x, bias, dropout, weight, from_y = y.gradient] {
     Device& device = pass.device();
     const Tensor d_y = from_y.take(device);
     // It holds the gradient of the gated values, and then those values.
     const Tensor between = device.empty(d_y.type(), d_y.rows(), weight.cols);
-    device.run(ops::MatMul{.a = d_y, .b = pass.weight(weight), .out = between});
+    linear_backward_input(device, d_y, pass.weight(weight), {between});
     device.run(ops::GatedGeluBackward{.in = x.value,
                                       .bias = pass.weight(bias),
                                       .d_out = between,
@@ -171,7 +170,7 @@ Var project_gated_gelu(Pass& pass, Var&& input, const Parameter& bias, const Dro
                                       .d_bias = pass.gradient(bias),
                                       .dropout = dropout,
                                       .out = between});
-    pass.add_product(weight, d_y, between);
+    linear_backward_weight(pass, between, d_y, weight);
     x.gradient.add(device, x.value);
   });
   return y;
@@ -208,7 +207,7 @@ Var residual(Pass& pass, const Var& stream, Var&& input, const Parameter& bias, 
 
 Var with_gradient_rescaling(Pass& pass, const Var& x, const Parameter& scale,
                             const std::vector<Parameter>& trained, const std::function<Var()>& block) {
-  if (!pass.taping() || pass.precision() != DType::fp16) return block();
+  if (!pass.taping() || !pass.precision().narrow_range) return block();
   const Tensor squares = pass.device().zeros(DType::fp64, 1, 1);
   pass.device().run(ops::Sum{.in = pass.weight(scale), .total = squares, .squares = true});
   const float limit = kOrdinaryLayerScale * kOrdinaryLayerScale * static_cast<float>(scale.cols);

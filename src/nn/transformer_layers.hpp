@@ -34,10 +34,10 @@ Var shift_new_token(Pass& pass, Var&& x, const Tensor& history, int64_t position
 /// gelu(x + bias), exactly or by OpenAI's quick form.
 Var gelu(Pass& pass, Var&& x, const Parameter& bias, bool quick);
 
-/// With u = x + bias: project(dropout(first half of u * gelu(second half)), weight).
+/// With u = x + bias: linear(dropout(first half of u * gelu(second half)), weight).
 /// The two are one layer so that what lies between them need not be kept: the backward pass makes it again.
-Var project_gated_gelu(Pass& pass, Var&& x, const Parameter& bias, const Dropout& dropout,
-                       const Parameter& weight);
+Var gated_gelu_linear(Pass& pass, Var&& x, const Parameter& bias, const Dropout& dropout,
+                      const Parameter& weight);
 
 /// stream + scale * dropout(branch + bias), in fp32. The stream, the bias and the scale may each be absent.
 Var residual(Pass& pass, const Var& stream, Var&& branch, const Parameter& bias, const Parameter& scale,

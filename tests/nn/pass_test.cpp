@@ -46,7 +46,7 @@ TEST_F(Tape, CompletesEachUnitOnceAfterItsLastUseAndFreesEverything) {
   const int64_t before = device_->pool().bytes_in_use();
 
   Pass pass(*device_, units, {.training = true});
-  linear_cross_entropy(pass, project(pass, project(pass, embed(pass, {{table_, {1, 2}}}), square_), square_),
+  linear_cross_entropy(pass, linear(pass, linear(pass, embed(pass, {{table_, {1, 2}}}), square_), square_),
                        tied_head_, std::vector{3, 4}, {total, 1});
   EXPECT_TRUE(units.completed.empty());
   pass.backward();
@@ -93,7 +93,7 @@ TEST_F(Tape, APassThatDoesNotTrainHasNoDropoutAndNoTape) {
 TEST_F(Tape, ALayerOverwritesOnlyAnInputThatNothingElseCanRead) {
   WatchedUnits units = random_units();
   Pass pass(*device_, units, {.training = true});
-  const auto fresh = [&] { return project(pass, embed(pass, {{table_, {1, 2}}}), table_); };
+  const auto fresh = [&] { return linear(pass, embed(pass, {{table_, {1, 2}}}), table_); };
   const auto refused = [&](Var x) {
     return test::throws<Error>([&] { add_bias(pass, std::move(x), tied_head_.bias, false); },
                                {"add_bias", "overwrite"});
@@ -104,7 +104,7 @@ TEST_F(Tape, ALayerOverwritesOnlyAnInputThatNothingElseCanRead) {
   // The backward steps of these two read the value.
   EXPECT_TRUE(refused(add_bias(pass, fresh(), tied_head_.bias, true)));
   Var multiplied = fresh();
-  mix_rows(pass, multiplied, table_);
+  linear(pass, multiplied, table_, {.to_fp32 = true, .transposed = true});
   EXPECT_TRUE(refused(std::move(multiplied)));
 
   Var summed = fresh();

@@ -13,13 +13,17 @@ constexpr float kOpenAiLogScale = 2.6592600F;   // ln(1 / 0.07)
 
 }  // namespace
 
-Clip::Clip(ClipConfig config)
-    : config_(std::move(config)),
-      towers_(config_.is_openai() ? make_openai_towers(parameters_, config_)
-                                  : make_dalle_pytorch_towers(parameters_, config_)),
-      log_scale_(config_.is_openai()
-                     ? parameters_.add_capped_scalar("logit_scale", kOpenAiLogScale, kLargestLogScale)
-                     : parameters_.add_capped_scalar("temperature", 1, kLargestLogScale)) {
+Clip::Clip(ClipConfig config) : config_(std::move(config)) {
+  switch (config_.network) {
+    case ClipNetwork::dalle_pytorch:
+      towers_ = make_dalle_pytorch_towers(parameters_, config_);
+      log_scale_ = parameters_.add_capped_scalar("temperature", 1, kLargestLogScale);
+      break;
+    case ClipNetwork::openai:
+      towers_ = make_openai_towers(parameters_, config_);
+      log_scale_ = parameters_.add_capped_scalar("logit_scale", kOpenAiLogScale, kLargestLogScale);
+      break;
+  }
   parameters_.exempt_vectors_from_decay();
 }
 
@@ -35,9 +39,9 @@ nn::Var Clip::picture_features(nn::Pass& pass, const Tensor& pixels) const {
   // DALLE-pytorch flattens a patch with the channel last, and a convolution's weights have it first.
   const ops::PatchLayout layout{config_.image_size, config_.channels, config_.patch_size,
                                 config_.is_openai() ? 1 : 0, config_.is_openai()};
-  return normalize(pass,
-                   towers_->pictures(pass, {nn::normalize_pixels(pass.device(), pixels, layout, config_.mean,
-                                                                 config_.deviation, pass.precision())}));
+  return normalize(
+      pass, towers_->pictures(pass, {nn::normalize_pixels(pass.device(), pixels, layout, config_.mean,
+                                                          config_.deviation, pass.precision().activations)}));
 }
 
 }  // namespace dalle::models

@@ -24,7 +24,7 @@ class Tower {
     nn::VisibleKeys keys{full_attention(length, false)};
     keys.pattern.key_lengths = lengths;
     x = transformer_.forward(pass, std::move(x), {length}, {&keys, 1});
-    return project_to_fp32(pass, mean_of_positions(pass, x, length, lengths), to_latent_);
+    return linear(pass, mean_of_positions(pass, x, length, lengths), to_latent_, {.to_fp32 = true});
   }
 
  private:
@@ -82,7 +82,8 @@ class DallePytorchTowers : public Towers {
   nn::Var pictures(nn::Pass& pass, const nn::Var& patches) const override {
     const int64_t length = config_.picture_length();
     const int64_t batch = patches.value.rows() / length;
-    nn::Var x = add_bias(pass, project_to_fp32(pass, patches, patches_.weight), patches_.bias, false);
+    nn::Var x =
+        add_bias(pass, linear(pass, patches, patches_.weight, {.to_fp32 = true}), patches_.bias, false);
     x = add(pass, nn::embed(pass, {{patch_positions_, position_ids(batch, length)}}), std::move(x));
     return visual_.forward(pass, std::move(x), length, {});
   }

@@ -60,7 +60,7 @@ class Tower {
     const nn::VisibleKeys keys{full_attention(length, causal)};
     x = transformer_.forward(pass, std::move(x), {length}, {&keys, 1});
     x = select_rows(pass, x, std::move(pooled));
-    return project_to_fp32(pass, layer_norm(pass, x, final_norm_), projection_);
+    return linear(pass, layer_norm(pass, x, final_norm_), projection_, {.to_fp32 = true});
   }
 
  private:
@@ -121,7 +121,7 @@ class OpenAiTowers : public Towers {
       class_ids[row] = 0;
       class_rows.push_back(static_cast<int32_t>(row));
     }
-    nn::Var x = project_to_fp32(pass, patches, patches_);
+    nn::Var x = linear(pass, patches, patches_, {.to_fp32 = true});
     x = add(pass,
             nn::embed(pass, {{patch_positions_, position_ids(batch, length)},
                              {class_token_, std::move(class_ids)}}),

@@ -80,12 +80,21 @@ int64_t AttentionMask::blocks_seen_by_all() const {
 bool AttentionMask::allows(int64_t query, int64_t key) const {
   if (key > query) return false;
   if (key < prefix_) return true;
-  if (type_ == AttentionType::sparse) return block_seen(query / kSparseBlock, key / kSparseBlock);
-  const int64_t up = layout_.row_of(query) - layout_.row_of(key);
-  const int64_t left = layout_.col_of(query) - layout_.col_of(key);
-  if (type_ == AttentionType::axial_row) return up == 0;
-  if (type_ == AttentionType::axial_col) return left == 0;
-  return up < kConvolutionWindow && left >= 0 && left < kConvolutionWindow;
+  const auto up = [&] { return layout_.row_of(query) - layout_.row_of(key); };
+  const auto left = [&] { return layout_.col_of(query) - layout_.col_of(key); };
+  switch (type_) {
+    case AttentionType::full:
+      break;
+    case AttentionType::axial_row:
+      return up() == 0;
+    case AttentionType::axial_col:
+      return left() == 0;
+    case AttentionType::conv_like:
+      return up() < kConvolutionWindow && left() >= 0 && left() < kConvolutionWindow;
+    case AttentionType::sparse:
+      return block_seen(query / kSparseBlock, key / kSparseBlock);
+  }
+  return true;
 }
 
 int64_t AttentionMask::allowed_pairs() const {

@@ -163,7 +163,7 @@ Tensor Dalle::next_logits(nn::Pass& pass, std::span<const int32_t> ids, int64_t 
 }
 
 Tensor Dalle::logits_of(nn::Pass& pass, const nn::Var& features, const nn::Linear& head) {
-  return add_bias(pass, project_to_fp32(pass, features, head.weight), head.bias, false).value;
+  return add_bias(pass, linear(pass, features, head.weight, {.to_fp32 = true}), head.bias, false).value;
 }
 
 std::pair<nn::Var, nn::Var> Dalle::read(nn::Pass& pass, std::span<const int32_t> prefixes,

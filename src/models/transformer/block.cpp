@@ -36,7 +36,7 @@ nn::LazyVar Norm::operator()(Pass& pass, const Var& x, const Positions& position
 
 BranchOutput Attention::operator()(Pass& pass, const nn::LazyVar& x, const BlockContext& context) const {
   const auto& [positions, keys, cache] = context;
-  Var y = project(pass, x, qkv.weight);
+  Var y = linear(pass, x, qkv.weight);
   if (qkv.bias) y = add_bias(pass, std::move(y), qkv.bias, false);
 
   // Attention rotates its input itself, unless something else must see the rotated values first.
@@ -49,7 +49,7 @@ BranchOutput Attention::operator()(Pass& pass, const nn::LazyVar& x, const Block
   const ops::AttentionShape shape{y.value.rows() / positions.length, positions.length, heads, head_dim};
   y = cached ? cached_attention(pass, std::move(y), shape, keys, cache.keys_and_values, positions.first)
              : attention(pass, std::move(y), shape, keys.pattern, rotary_table);
-  return {project(pass, y, out.weight), out.bias, pass.next_dropout(dropout, positions.length)};
+  return {linear(pass, y, out.weight), out.bias, pass.next_dropout(dropout, positions.length)};
 }
 
 int64_t FeedForward::inputs_per_activation() const {
@@ -64,16 +64,16 @@ int64_t FeedForward::inputs_per_activation() const {
 }
 
 BranchOutput FeedForward::operator()(Pass& pass, const nn::LazyVar& x, const BlockContext& context) const {
-  Var y = project(pass, x, up.weight);
+  Var y = linear(pass, x, up.weight);
   switch (activation) {
     case Activation::gelu:
     case Activation::quick_gelu:
       y = gelu(pass, std::move(y), up.bias, activation == Activation::quick_gelu);
-      y = project(pass, y, down.weight);
+      y = linear(pass, y, down.weight);
       break;
     case Activation::geglu:
-      y = project_gated_gelu(pass, std::move(y), up.bias,
-                             pass.next_dropout(dropout, context.positions.length), down.weight);
+      y = gated_gelu_linear(pass, std::move(y), up.bias, pass.next_dropout(dropout, context.positions.length),
+                            down.weight);
       break;
   }
   return {std::move(y), down.bias};

@@ -145,11 +145,12 @@ nn::Var Transformer::forward(nn::Pass& pass, nn::Var x, const Positions& positio
 Transformer::Cache Transformer::make_cache(nn::Pass& pass, int64_t batch, int64_t capacity,
                                            const ops::TokenGrid& grid) const {
   const auto each_head = [&] {
-    return pass.device().empty(pass.precision(), batch * config_.heads * capacity, config_.dim_head);
+    return pass.device().empty(pass.precision().activations, batch * config_.heads * capacity,
+                               config_.dim_head);
   };
   const auto shift_history = [&] {
     if (!config_.shift_tokens) return Tensor();
-    return pass.device().empty(pass.precision(), batch * grid.grid_cols, config_.dim);
+    return pass.device().empty(pass.precision().activations, batch * grid.grid_cols, config_.dim);
   };
   Cache cache(blocks_.size());
   for (BlockCache& block : cache)

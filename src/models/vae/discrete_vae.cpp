@@ -90,8 +90,8 @@ Tensor DiscreteVae::loss(nn::Pass& pass, const Tensor& pixels, float temperature
   const nn::Var z = logits(pass, target);
   const nn::Var choice = gumbel_softmax(pass, z, pass.next_noise(config_.codes_per_picture()), temperature,
                                         config_.relaxation, divergence);
-  pixel_loss(pass, reconstruct(pass, mix_rows(pass, choice, codebook_)), target, config_.smooth_l1_loss,
-             reconstruction);
+  pixel_loss(pass, reconstruct(pass, linear(pass, choice, codebook_, {.to_fp32 = true, .transposed = true})),
+             target, config_.smooth_l1_loss, reconstruction);
   return best_codes(pass.device(), z.value);
 }
 
