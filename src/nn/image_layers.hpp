@@ -69,8 +69,8 @@ FeatureMaps spatial_attention(Pass& pass, const FeatureMaps& q, const FeatureMap
 /// z.e - |e|^2 / 2 for each row z and each row e of an fp32 codebook: highest for the nearest. Forward only.
 Var nearness_to_codes(Pass& pass, const Var& z, const Parameter& codebook);
 
-/// Draws a relaxed one-hot row from each row of fp32 logits, and adds each row's divergence from the uniform
-/// distribution to `divergence`.
+/// Samples a relaxed one-hot row from each row of fp32 logits, and adds each row's divergence from the
+/// uniform distribution to `divergence`.
 Var gumbel_softmax(Pass& pass, const Var& logits, const Noise& noise, float temperature,
                    ops::Relaxation relaxation, const LossTerm& divergence);
 

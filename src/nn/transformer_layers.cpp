@@ -7,7 +7,7 @@ namespace dalle::nn {
 namespace {
 
 /// Each chunk reads the head and rewrites its gradient, so with fewer rows than the model is wide the
-/// products would wait on memory.
+/// matrix multiplications would wait on memory.
 int64_t rows_per_chunk(int64_t rows, int64_t width) {
   const int64_t chunks = std::max<int64_t>(ceil_div(rows, std::max<int64_t>(width, 512)), 1);
   return ceil_div(rows, chunks);

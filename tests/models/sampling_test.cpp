@@ -17,7 +17,7 @@ void expect_shares(const SamplingOptions& options, const std::vector<double>& ex
   constexpr int kDraws = 20000;
   const std::vector<float> logits{std::log(0.1F), std::log(0.4F), std::log(0.2F), std::log(0.3F)};
   std::vector<double> counts(logits.size());
-  for (int index = 0; index < kDraws; ++index) ++counts[draw(logits, options, rng::derive(5, index))];
+  for (int index = 0; index < kDraws; ++index) ++counts[sample_token(logits, options, rng::derive(5, index))];
   for (std::size_t code = 0; code < counts.size(); ++code) {
     const double share = expected[code];
     EXPECT_NEAR(counts[code] / kDraws, share, 4 * std::sqrt(share * (1 - share) / kDraws)) << "code " << code;
@@ -44,7 +44,9 @@ TEST(Draw, IsNotSwayedByRounding) {
     rounded[code] = logits[code] + (code < 4096 ? 1e-4F : 0);
   }
   for (int index = 0; index < 100; ++index)
-    EXPECT_EQ(draw(logits, {}, rng::derive(2, index)), draw(rounded, {}, rng::derive(2, index))) << index;
+    EXPECT_EQ(sample_token(logits, {}, rng::derive(2, index)),
+              sample_token(rounded, {}, rng::derive(2, index)))
+        << index;
 }
 
 TEST(Threshold, CountsTheTextVocabularyAsTheReferenceDoes) {
@@ -108,7 +110,7 @@ TEST_F(Sampling, GuidanceAndGivenCodesFollowTheUncachedLogits) {
   for (int index = 0; index < 12; ++index) {
     const int place = index % 6;
     const int32_t drawn =
-        draw(std::span(guided).subspan(index * 9, 9), {}, rng::derive(keys[index / 6], place));
+        sample_token(std::span(guided).subspan(index * 9, 9), {}, rng::derive(keys[index / 6], place));
     EXPECT_EQ(codes[index], place < 2 ? options.first_codes[place] : drawn) << index;
   }
 }
@@ -126,7 +128,7 @@ TEST_F(Sampling, ACompletedTextKeepsItsPromptAndEndsAtTheFirstPadding) {
     const std::vector<float> logits = test::whole_logits(model_, pass, {text, std::vector(6, 0)}).text;
     std::vector<int32_t> expected{3, 0, 4};
     for (int place = 3; place < 6; ++place) {
-      const int32_t id = draw(std::span(logits).subspan(place * 31, 31), {}, rng::derive(key, place));
+      const int32_t id = sample_token(std::span(logits).subspan(place * 31, 31), {}, rng::derive(key, place));
       expected.push_back(id < 25 && expected.back() != 0 ? id : 0);
     }
     EXPECT_EQ(text, expected);

@@ -165,7 +165,7 @@ TEST_P(Fixtures, PaddingHasNoIdWhoseRowsOneThreadWouldSum) {
     clip.model.config().append_text(std::vector<int32_t>(sample == 0 ? 4 : 1, 3), text);
   nn::LocalUnits units(counter, DType::fp32, clip.model.parameters());
   nn::Pass pass(counter, units);
-  clip.model.text_features(pass, text);
+  clip.model.text_embeddings(pass, text);
   EXPECT_EQ(counter.rows_of_id[0], 0);
   EXPECT_GE(counter.rows_of_id[nn::kNoRow], 3 * (kBatch - 1));
 }
@@ -173,9 +173,9 @@ TEST_P(Fixtures, PaddingHasNoIdWhoseRowsOneThreadWouldSum) {
 TEST_P(Fixtures, FeaturesAndLossAgree) {
   Case clip(GetParam(), {});
   nn::Pass pass(device(), clip.engine);
-  expect_close(device().download<float>(clip.model.text_features(pass, clip.batch.text).value),
+  expect_close(device().download<float>(clip.model.text_embeddings(pass, clip.batch.text).value),
                clip.expected("text_features"), "text");
-  expect_close(device().download<float>(clip.model.picture_features(pass, clip.batch.pixels).value),
+  expect_close(device().download<float>(clip.model.picture_embeddings(pass, clip.batch.pixels).value),
                clip.expected("picture_features"), "pictures");
   EXPECT_NEAR(clip_loss(clip.step(), kBatch), clip.expected("loss")[0], kTolerance);
 }

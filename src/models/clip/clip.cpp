@@ -27,15 +27,15 @@ Clip::Clip(ClipConfig config) : config_(std::move(config)) {
   parameters_.exempt_vectors_from_decay();
 }
 
-nn::Var Clip::text_features(nn::Pass& pass, std::span<const int32_t> text) const {
+nn::Var Clip::text_embeddings(nn::Pass& pass, std::span<const int32_t> text) const {
   return normalize(pass, towers_->text(pass, text));
 }
 
-nn::Var Clip::scaled_text_features(nn::Pass& pass, std::span<const int32_t> text) const {
+nn::Var Clip::scaled_text_embeddings(nn::Pass& pass, std::span<const int32_t> text) const {
   return normalize(pass, towers_->text(pass, text), nn::LearntScale{log_scale_, kLargestLogScale});
 }
 
-nn::Var Clip::picture_features(nn::Pass& pass, const Tensor& pixels) const {
+nn::Var Clip::picture_embeddings(nn::Pass& pass, const Tensor& pixels) const {
   // DALLE-pytorch flattens a patch with the channel last, and a convolution's weights have it first.
   const ops::PatchLayout layout{config_.image_size, config_.channels, config_.patch_size,
                                 config_.is_openai() ? 1 : 0, config_.is_openai()};

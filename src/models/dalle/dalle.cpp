@@ -159,11 +159,11 @@ Tensor Dalle::next_logits(nn::Pass& pass, std::span<const int32_t> ids, int64_t 
   nn::Var x = transform(pass, ids, first, count, cache);
   if (count > 1) x = select_positions(pass, x, count, count - 1, 1);
   const bool in_text = first + count <= config_.layout.text_length;
-  return logits_of(pass, features(pass, x), in_text ? text_head_ : image_head_);
+  return logits_of(pass, head_input(pass, x), in_text ? text_head_ : image_head_);
 }
 
-Tensor Dalle::logits_of(nn::Pass& pass, const nn::Var& features, const nn::Linear& head) {
-  return add_bias(pass, linear(pass, features, head.weight, {.to_fp32 = true}), head.bias, false).value;
+Tensor Dalle::logits_of(nn::Pass& pass, const nn::Var& x, const nn::Linear& head) {
+  return add_bias(pass, linear(pass, x, head.weight, {.to_fp32 = true}), head.bias, false).value;
 }
 
 std::pair<nn::Var, nn::Var> Dalle::read(nn::Pass& pass, std::span<const int32_t> prefixes,
@@ -180,8 +180,8 @@ std::pair<nn::Var, nn::Var> Dalle::read(nn::Pass& pass, std::span<const int32_t>
   }
   const nn::Var x = transform(pass, ids, 0, length, {});
   // Text positions can only predict text and image positions only codes, so the other logits are never made.
-  return {features(pass, select_positions(pass, x, length, 0, text_length)),
-          features(pass, select_positions(pass, x, length, text_length, image_length))};
+  return {head_input(pass, select_positions(pass, x, length, 0, text_length)),
+          head_input(pass, select_positions(pass, x, length, text_length, image_length))};
 }
 
 std::vector<int32_t> Dalle::drop_captions(nn::Pass& pass, std::span<const int32_t> text) const {
@@ -257,7 +257,7 @@ nn::Var Dalle::transform(nn::Pass& pass, std::span<const int32_t> ids, int64_t f
   return transformer_.forward(pass, std::move(x), positions, keys, cache);
 }
 
-nn::Var Dalle::features(nn::Pass& pass, const nn::Var& x) const {
+nn::Var Dalle::head_input(nn::Pass& pass, const nn::Var& x) const {
   return layer_norm(pass, config_.stable ? divide_by_maximum(pass, x) : x, final_norm_);
 }
 

@@ -94,9 +94,9 @@ class Dalle {
   /// What the two heads read. `prefixes` are text_inputs().
   std::pair<nn::Var, nn::Var> read(nn::Pass& pass, std::span<const int32_t> prefixes,
                                    std::span<const int32_t> image);
-  static Tensor logits_of(nn::Pass& pass, const nn::Var& features, const nn::Linear& head);
+  static Tensor logits_of(nn::Pass& pass, const nn::Var& x, const nn::Linear& head);
   /// From the transformer's output to what the heads read.
-  nn::Var features(nn::Pass& pass, const nn::Var& x) const;
+  nn::Var head_input(nn::Pass& pass, const nn::Var& x) const;
 
   /// These three are made at their first use, so that a checkpoint's buffers, which its weights were trained
   /// with, replace our own.

@@ -40,10 +40,10 @@ std::vector<int32_t> candidates(const std::vector<float>& scores, const Sampling
   return kept;
 }
 
-/// Draws each sample's next token from a decoder, and remembers where the logits were first not finite.
-class TokenDrawer {
+/// Samples each sequence's next token from a decoder, and remembers where the logits were first not finite.
+class TokenSampler {
  public:
-  TokenDrawer(std::span<const rng::Key> keys, const SamplingOptions& options)
+  TokenSampler(std::span<const rng::Key> keys, const SamplingOptions& options)
       : keys_(keys), options_(options) {}
 
   /// With twice as many rows as keys, the later half are the samples without their text.
@@ -59,8 +59,8 @@ class TokenDrawer {
     if (!first_fault_ && !std::ranges::all_of(logits, [](float logit) { return std::isfinite(logit); }))
       first_fault_ = index;
     for (int64_t sample = 0; sample < std::ssize(tokens) && !first_fault_; ++sample) {
-      tokens[sample] = draw(std::span(logits).subspan(sample * choices, choices), options_,
-                            rng::derive(keys_[sample], index));
+      tokens[sample] = sample_token(std::span(logits).subspan(sample * choices, choices), options_,
+                                    rng::derive(keys_[sample], index));
     }
     return tokens;
   }
@@ -82,7 +82,7 @@ int64_t top_k_of_threshold(const DalleConfig& config, double filter_thres) {
 
 // The best score after adding Gumbel noise. Rounding changes that only on a near tie of the two best, whereas
 // a search among cumulated probabilities can tip at every token's boundary.
-int32_t draw(std::span<const float> logits, const SamplingOptions& options, rng::Key key) {
+int32_t sample_token(std::span<const float> logits, const SamplingOptions& options, rng::Key key) {
   const float best =
       std::reduce(logits.begin(), logits.end(), logits[0], [](float a, float b) { return std::max(a, b); });
   auto chosen = static_cast<int32_t>(std::ranges::find(logits, best) - logits.begin());
@@ -119,18 +119,18 @@ std::vector<int32_t> sample_codes(Dalle& model, const nn::PassRunner& passes, st
   texts.resize(text.size() * options.sequences());
 
   DalleDecoder decoder(model, passes, texts);
-  TokenDrawer drawer(keys, options);
+  TokenSampler sampler(keys, options);
   std::vector<int32_t> pictures(batch * length);
   std::vector<int32_t> inputs(batch * options.sequences());
   for (int64_t index = 0; index < length; ++index) {
     if (index > 0) decoder.advance(inputs);
     const std::vector<int32_t> codes = index < std::ssize(options.first_codes)
                                            ? std::vector(batch, options.first_codes[index])
-                                           : drawer.next(decoder, index);
+                                           : sampler.next(decoder, index);
     for (int64_t sample = 0; sample < batch; ++sample) pictures[sample * length + index] = codes[sample];
     for (int64_t row = 0; row < std::ssize(inputs); ++row) inputs[row] = codes[row % batch];
   }
-  if (const auto index = drawer.first_fault()) {
+  if (const auto index = sampler.first_fault()) {
     throw NonFiniteError("a logit for row " + std::to_string(*index / layout.grid_cols) + ", column " +
                          std::to_string(*index % layout.grid_cols) + " of a picture is not finite");
   }
@@ -147,9 +147,9 @@ std::vector<int32_t> complete_text(Dalle& model, const nn::PassRunner& passes, s
   }
 
   DalleDecoder decoder(model, passes, std::ssize(keys));
-  TokenDrawer drawer(keys, options);
+  TokenSampler sampler(keys, options);
   for (int64_t place = 0; place < length; ++place) {
-    std::vector<int32_t> tokens = drawer.next(decoder, place);
+    std::vector<int32_t> tokens = sampler.next(decoder, place);
     for (int64_t sample = 0; sample < std::ssize(tokens); ++sample) {
       int32_t& token = completed[sample * length + place];
       const bool word = tokens[sample] > 0 && tokens[sample] < model.config().num_text_tokens;
@@ -161,7 +161,7 @@ std::vector<int32_t> complete_text(Dalle& model, const nn::PassRunner& passes, s
     }
     if (place + 1 < length) decoder.advance(tokens);
   }
-  if (const auto place = drawer.first_fault()) {
+  if (const auto place = sampler.first_fault()) {
     throw NonFiniteError("a logit for token " + std::to_string(*place) + " of a prompt is not finite");
   }
   return completed;

@@ -24,16 +24,16 @@ struct SamplingOptions {
 /// The top_k that DALLE-pytorch's filter_thres stands for. It counts the text's vocabulary too.
 int64_t top_k_of_threshold(const DalleConfig& config, double filter_thres);
 
-/// Draws an index from finite logits.
-int32_t draw(std::span<const float> logits, const SamplingOptions& options, rng::Key key);
+/// Samples an index from finite logits.
+int32_t sample_token(std::span<const float> logits, const SamplingOptions& options, rng::Key key);
 
-/// Draws the codes of one picture, [image_length], for each row of `text`. A picture depends on its text and
-/// its entry in `keys`, and not on the rest of the batch. The passes are the same whatever the batch and the
-/// logits are, so NonFiniteError is thrown only after the last.
+/// Samples the codes of one picture, [image_length], for each row of `text`. A picture depends on its text
+/// and its entry in `keys`, and not on the rest of the batch. The passes are the same whatever the batch and
+/// the logits are, so NonFiniteError is thrown only after the last.
 std::vector<int32_t> sample_codes(Dalle& model, const nn::PassRunner& passes, std::span<const int32_t> text,
                                   std::span<const rng::Key> keys, const SamplingOptions& options);
 
-/// In the same way, continues each row of `text` after its last token until the model draws padding.
+/// In the same way, continues each row of `text` after its last token until the model samples padding.
 std::vector<int32_t> complete_text(Dalle& model, const nn::PassRunner& passes, std::span<const int32_t> text,
                                    std::span<const rng::Key> keys, const SamplingOptions& options);
 

@@ -6,7 +6,7 @@
 namespace dalle::models {
 namespace {
 
-/// The reference places every image code at this distance in the text, and all text here on the grid's axes.
+/// DALLE-pytorch places every image code at this distance in the text, and all text here on the grid's axes.
 constexpr float kImagePlaceInText = 8192;
 constexpr float kTextPlaceOnGrid = -10;
 
@@ -20,7 +20,7 @@ float spaced(float first, float last, int64_t count, int64_t index) {
 
 }  // namespace
 
-// In fp32 like the reference: 8192 times a frequency in fp64 would differ from it by 1e-4 radians.
+// In fp32 like DALLE-pytorch: 8192 times a frequency in fp64 would differ from it by 1e-4 radians.
 std::vector<float> SequenceLayout::rotary_angles(int64_t dim_head) const {
   const int64_t third = dim_head / 3;
   const int64_t pairs = rotary_width(dim_head) / 6;

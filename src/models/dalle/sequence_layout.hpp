@@ -22,7 +22,7 @@ struct SequenceLayout {
 
   ops::TokenGrid token_grid() const { return {first_image_position(), grid_cols}; }
 
-  /// The reference's rotary angles, [input_length() + 1, rotary_width(dim_head)], each written twice.
+  /// DALLE-pytorch's rotary angles, [input_length() + 1, rotary_width(dim_head)], each written twice.
   std::vector<float> rotary_angles(int64_t dim_head) const;
 };
 

@@ -31,7 +31,7 @@ class ImageCoder {
 
   /// A row for each position and a column for each code, in fp32. The highest score wins.
   virtual nn::Var scores(nn::Pass& pass, const Tensor& pixels) const = 0;
-  /// Each position's best code; with `noise`, a draw from the softmax of its scores. Throws NonFiniteError.
+  /// Each position's best code; with `noise`, a sample from the softmax of its scores. Throws NonFiniteError.
   std::vector<int32_t> encode(nn::Pass& pass, const Tensor& pixels,
                               const std::optional<Noise>& noise = {}) const;
   /// The decoder's last activation, on the host. Throws NonFiniteError.

@@ -19,7 +19,7 @@ struct Features {
 };
 
 Features run_towers(const models::Clip& model, nn::Pass& pass, const ClipInputs& inputs) {
-  return {model.scaled_text_features(pass, inputs.text), model.picture_features(pass, inputs.pixels)};
+  return {model.scaled_text_embeddings(pass, inputs.text), model.picture_embeddings(pass, inputs.pixels)};
 }
 
 double weight_of_a_row(int64_t batch_size) { return 0.5 / static_cast<double>(batch_size); }

@@ -84,12 +84,12 @@ std::vector<int32_t> ClipScorer::ids_of(std::string_view caption) const {
 
 std::vector<float> ClipScorer::text_features(std::span<const int32_t> rows) const {
   nn::Pass pass(device_, *weights_);
-  return device_.download<float>(model_.text_features(pass, rows).value);
+  return device_.download<float>(model_.text_embeddings(pass, rows).value);
 }
 
 std::vector<float> ClipScorer::picture_features(const Tensor& pixels) const {
   nn::Pass pass(device_, *weights_);
-  return device_.download<float>(model_.picture_features(pass, pixels).value);
+  return device_.download<float>(model_.picture_embeddings(pass, pixels).value);
 }
 
 // One pair at a time, so that no score depends on what else a rank has drawn. Drawing costs far more.
