@@ -1,1 +1,1 @@
-dalle_layer(zero USES comm nn io)
+dalle_layer(zero USES comm nn io optim)

@@ -12,7 +12,7 @@ StepOptions options_of(std::vector<std::string> overrides) {
 }
 
 void expect_rates(const std::vector<std::string>& overrides, const std::vector<double>& expected) {
-  zero::Schedule schedule(options_of(overrides).schedule);
+  optim::Schedule schedule(options_of(overrides).schedule);
   for (const double rate : expected) {
     EXPECT_NEAR(schedule.learning_rate(), rate, 1e-4) << "update " << schedule.state().updates + 1;
     schedule.after_update(1);
@@ -45,7 +45,7 @@ TEST(Schedules, ExponentialFallsAfterTheFirstStepAndEveryHundredth) {
 }
 
 TEST(LossScale, AFixedOneStaysAndGivesUpAfterOverflowsInARow) {
-  zero::LossScaler scaler(options_of({"train.loss_scale=96", "train.max_skipped_steps=3"}).scaler);
+  optim::LossScaler scaler(options_of({"train.loss_scale=96", "train.max_skipped_steps=3"}).scaler);
   for (int round = 0; round < 2000; ++round) {
     scaler.after_clean_step();
     ASSERT_TRUE(scaler.after_overflow() && scaler.after_overflow());
@@ -55,7 +55,7 @@ TEST(LossScale, AFixedOneStaysAndGivesUpAfterOverflowsInARow) {
 }
 
 TEST(LossScale, ConsecutiveHysteresisForgivesLoneOverflows) {
-  zero::LossScaler scaler(options_of({"train.consecutive_hysteresis=true"}).scaler);
+  optim::LossScaler scaler(options_of({"train.consecutive_hysteresis=true"}).scaler);
   for (int round = 0; round < 3; ++round) {
     EXPECT_TRUE(scaler.after_overflow());
     scaler.after_clean_step();

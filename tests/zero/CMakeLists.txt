@@ -1,4 +1,4 @@
-dalle_test(zero SOURCES fresh_gradient_test.cpp rules_test.cpp LIBRARIES dalle_zero)
+dalle_test(zero SOURCES fresh_gradient_test.cpp placement_test.cpp LIBRARIES dalle_zero)
 
 add_executable(test_engine engine_test.cpp)
 target_link_libraries(test_engine PRIVATE dalle_tasks test_ranks)

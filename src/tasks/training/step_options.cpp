@@ -5,8 +5,8 @@
 namespace dalle::tasks {
 namespace {
 
-zero::Decay decay_named(std::string_view name) {
-  using enum zero::Decay;
+optim::Decay decay_named(std::string_view name) {
+  using enum optim::Decay;
   if (name == "linear" || name == "WarmupDecayLR") return linear;
   if (name == "cosine" || name == "WarmupCosineLR") return cosine;
   if (name == "flat_cosine") return flat_cosine;
@@ -14,34 +14,34 @@ zero::Decay decay_named(std::string_view name) {
   return name == "plateau" ? plateau : constant;
 }
 
-zero::ScheduleOptions schedule_options(const config::Settings& settings, int64_t steps_in_epoch,
-                                       int64_t total_steps) {
+optim::ScheduleOptions schedule_options(const config::Settings& settings, int64_t steps_in_epoch,
+                                        int64_t total_steps) {
   const auto integer_or = [&](const char* key, int64_t fallback) {
     return settings.has(key) ? settings.integer(key) : fallback;
   };
   const std::string name = settings.text("optimizer.schedule");
-  zero::ScheduleOptions options{.learning_rate = settings.real("optimizer.learning_rate"),
-                                .min_learning_rate = settings.real("optimizer.min_learning_rate"),
-                                .decay = decay_named(name),
-                                .warmup_steps = settings.integer("optimizer.warmup_steps"),
-                                .total_steps = integer_or("optimizer.total_num_steps", total_steps),
-                                .plateau_factor = settings.real("optimizer.plateau_factor"),
-                                .plateau_patience = settings.integer("optimizer.plateau_patience"),
-                                .plateau_cooldown = settings.integer("optimizer.plateau_cooldown"),
-                                .plateau_every = integer_or("optimizer.plateau_every", steps_in_epoch),
-                                .exponential_factor = settings.real("optimizer.lr_decay_rate")};
+  optim::ScheduleOptions options{.learning_rate = settings.real("optimizer.learning_rate"),
+                                 .min_learning_rate = settings.real("optimizer.min_learning_rate"),
+                                 .decay = decay_named(name),
+                                 .warmup_steps = settings.integer("optimizer.warmup_steps"),
+                                 .total_steps = integer_or("optimizer.total_num_steps", total_steps),
+                                 .plateau_factor = settings.real("optimizer.plateau_factor"),
+                                 .plateau_patience = settings.integer("optimizer.plateau_patience"),
+                                 .plateau_cooldown = settings.integer("optimizer.plateau_cooldown"),
+                                 .plateau_every = integer_or("optimizer.plateau_every", steps_in_epoch),
+                                 .exponential_factor = settings.real("optimizer.lr_decay_rate")};
   if (!name.starts_with("Warmup")) return options;
 
   const auto rate = [&](const char* ratio_key) {
-    return options.decay == zero::Decay::cosine ? options.learning_rate * settings.real(ratio_key)
-                                                : settings.real("optimizer.warmup_min_lr");
+    return options.decay == optim::Decay::cosine ? options.learning_rate * settings.real(ratio_key)
+                                                 : settings.real("optimizer.warmup_min_lr");
   };
   options.min_learning_rate = rate("optimizer.cos_min_ratio");
   options.deepspeed = {settings.text("optimizer.warmup_type") == "log", rate("optimizer.warmup_min_ratio")};
   return options;
 }
 
-zero::LossScalerOptions scaler_options(const config::Settings& settings) {
+optim::LossScalerOptions scaler_options(const config::Settings& settings) {
   if (settings.has("train.loss_scale")) {
     return {.initial_scale = settings.real("train.loss_scale"),
             .hysteresis = settings.integer("train.max_skipped_steps"),

@@ -117,7 +117,7 @@ void Stepper::give_up(int64_t step, const StepResult& result, const std::string&
 
 template <class Visit>
 void Stepper::for_each_saved_value(bool with_scaler, const Visit& visit) {
-  zero::Schedule::State& schedule = schedule_.state();
+  optim::Schedule::State& schedule = schedule_.state();
   visit(stored::kUpdates, schedule.updates);
   visit("skipped_in_a_row", skipped_in_a_row_);
   visit("plateau_factor", schedule.factor);

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "io/attributes.hpp"
+#include "optim/loss_scaler.hpp"
+#include "optim/schedule.hpp"
 #include "tasks/training/objective.hpp"
-#include "zero/loss_scaler.hpp"
-#include "zero/schedule.hpp"
 
 namespace dalle::tasks {
 
@@ -14,9 +14,9 @@ struct StepOptions {
   /// 0 for none.
   double clip_grad_norm = 0;
   zero::AdamOptions adam;
-  zero::ScheduleOptions schedule;
+  optim::ScheduleOptions schedule;
   /// For fp16.
-  zero::LossScalerOptions scaler;
+  optim::LossScalerOptions scaler;
   /// For the other precisions: so many skipped steps in a row end the run.
   int64_t max_skipped_steps = 50;
   bool recompute = false;
@@ -66,8 +66,8 @@ class Stepper {
   zero::Engine& engine_;
   Objective& objective_;
   StepOptions options_;
-  zero::Schedule schedule_;
-  zero::LossScaler scaler_;
+  optim::Schedule schedule_;
+  optim::LossScaler scaler_;
   int64_t skipped_in_a_row_ = 0;
   int64_t inherited_updates_ = 0;
 };

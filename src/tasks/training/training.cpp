@@ -99,14 +99,14 @@ class Training {
     set_initial_weights(context_, settings_, history.initial(), engine_);
   }
 
-  void resume(const StoredModel& resumed, zero::Decay decay) {
+  void resume(const StoredModel& resumed, optim::Decay decay) {
     stepper_->restore(resumed.checkpoint);
     context_.console.info("continuing after step " + std::to_string(position_.step) + ", from " +
                           resumed.name());
     const int64_t planned = resumed.checkpoint.integer(stored::kLastStep);
-    const bool ends_with_the_run =
-        (decay == zero::Decay::linear || decay == zero::Decay::cosine || decay == zero::Decay::flat_cosine) &&
-        !settings_.has("optimizer.total_num_steps");
+    const bool ends_with_the_run = (decay == optim::Decay::linear || decay == optim::Decay::cosine ||
+                                    decay == optim::Decay::flat_cosine) &&
+                                   !settings_.has("optimizer.total_num_steps");
     if (planned != last_step_ && ends_with_the_run) {
       context_.console.notice("the learning-rate schedule now spans " + std::to_string(last_step_) +
                               " steps, not " + std::to_string(planned));

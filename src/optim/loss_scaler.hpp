@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-namespace dalle::zero {
+namespace dalle::optim {
 
 struct LossScalerOptions {
   double initial_scale = 65536;
@@ -40,4 +40,4 @@ class LossScaler {
   State state_;
 };
 
-}  // namespace dalle::zero
+}  // namespace dalle::optim

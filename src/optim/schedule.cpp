@@ -1,10 +1,10 @@
-#include "zero/schedule.hpp"
+#include "optim/schedule.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <numbers>
 
-namespace dalle::zero {
+namespace dalle::optim {
 namespace {
 
 /// A loss counts as better only if it is lower by this share.
@@ -88,4 +88,4 @@ void Schedule::check_plateau(double loss) {
   }
 }
 
-}  // namespace dalle::zero
+}  // namespace dalle::optim

@@ -1,8 +1,8 @@
-#include "zero/loss_scaler.hpp"
+#include "optim/loss_scaler.hpp"
 
 #include <algorithm>
 
-namespace dalle::zero {
+namespace dalle::optim {
 
 void LossScaler::after_clean_step() {
   if (options_.consecutive || options_.fixed) state_.credit = options_.hysteresis;
@@ -25,4 +25,4 @@ bool LossScaler::after_overflow() {
   return true;
 }
 
-}  // namespace dalle::zero
+}  // namespace dalle::optim

@@ -4,7 +4,7 @@
 #include <limits>
 #include <optional>
 
-namespace dalle::zero {
+namespace dalle::optim {
 
 enum class Decay { constant, linear, cosine, plateau, exponential, flat_cosine };
 
@@ -59,4 +59,4 @@ class Schedule {
   State state_;
 };
 
-}  // namespace dalle::zero
+}  // namespace dalle::optim

@@ -1,0 +1,1 @@
+dalle_layer(optim USES nn)

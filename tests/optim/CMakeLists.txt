@@ -1,0 +1,1 @@
+dalle_test(optim SOURCES loss_scaler_test.cpp schedule_test.cpp LIBRARIES dalle_optim)
