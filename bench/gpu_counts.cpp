@@ -11,6 +11,7 @@
 #include "kernels/counting_device.hpp"
 #include "kernels/cuda/operations.hpp"
 #include "models/dalle/random_tokens.hpp"
+#include "optim/adamw.hpp"
 #include "shapes.hpp"
 #include "zero/engine.hpp"
 
@@ -124,7 +125,7 @@ void list_step(const Shape& shape, int stage, int ranks) {
   ListedCollectives collectives;
   models::Dalle model(shape.model);
   zero::Engine engine(device, collectives, model.parameters(),
-                      {.stage = stage, .precision = DType::bf16, .ranks = ranks});
+                      {.stage = stage, .precision = DType::bf16, .ranks = ranks}, optim::adamw());
   const models::Tokens tokens = random_tokens(shape.model, 1, 0, shape.batch);
   // The first step uploads tables, and learns what to fetch ahead.
   for (int step = 0; step < 2; ++step) {

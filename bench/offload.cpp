@@ -10,6 +10,7 @@
 #include <iostream>
 
 #include "machine.hpp"
+#include "optim/adamw.hpp"
 #include "shapes.hpp"
 #include "tasks/training/dalle_objective.hpp"
 #include "tasks/training/stepper.hpp"
@@ -33,8 +34,9 @@ void time_steps(const comm::World& world, const comm::Backend& backend, const st
   tasks::RandomTokenObjective objective(shape.model);
   const auto count = static_cast<double>(objective.parameters().count());
   zero::Engine plain(world, device, *backend.collectives, objective.parameters(), 0, DType::fp32);
-  zero::Engine swapped(world, device, *backend.collectives, objective.parameters(),
-                       {3, DType::fp32, {zero::Tier::disk, zero::Tier::disk, folder}});
+  zero::Engine swapped(
+      world, device, *backend.collectives, objective.parameters(),
+      {.stage = 3, .offload = {zero::Tier::disk, zero::Tier::disk, folder}, .optimizer = optim::adamw()});
   plain.initialize(1);
   swapped.initialize(1);
   DiskMeter disk(device, folder, 12 * objective.parameters().count());

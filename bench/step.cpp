@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "machine.hpp"
+#include "optim/adamw.hpp"
 #include "program.hpp"
 #include "shapes.hpp"
 #include "tasks/training/stepper.hpp"
@@ -30,7 +31,9 @@ class Trainer {
                                  given<std::string>(options, "data")})),
         batch_(given<int64_t>(options, "batch").value_or(workload_.batch * world.size())),
         engine_(world, device(), *backend_.collectives, workload_.objective->parameters(),
-                options["stage"].as<int>(), precision(options)),
+                {.stage = options["stage"].as<int>(),
+                 .precision = precision(options),
+                 .optimizer = optim::adamw()}),
         stepper_(engine_, *workload_.objective,
                  {.batch_size = batch_,
                   .micro_batch_size = ceil_div<int64_t>(batch_, world.size()),

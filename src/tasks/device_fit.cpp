@@ -77,7 +77,9 @@ zero::EngineOptions frozen_placement(const Context& context, const config::Setti
   for (const zero::EngineOptions& options : frozen_candidates(settings, precision)) {
     const TierBytes limits = real_limits(context, options.offload);
     const TierBytes working{working_bytes};
-    lacking = shortfall(least_state_bytes(parameters, layout_of(context, options)) + working, limits, on_gpu);
+    lacking =
+        shortfall(least_state_bytes(parameters, layout_of(context, options), options.optimizer) + working,
+                  limits, on_gpu);
     if (!lacking)
       lacking = shortfall(footprint_of(context, parameters, options).peak + working, limits, on_gpu);
     if (!lacking) return options;
@@ -99,7 +101,7 @@ bool has_room_for_snapshot(const Context& context, const zero::Engine& engine) {
   const int64_t idle = host.pool().bytes_reached() - host.pool().bytes_in_use();
   const auto free =
       static_cast<int64_t>(context.world.min(static_cast<double>(host.available_bytes() - idle)));
-  return snapshot_bytes(engine.parameters(), context.world.size()) <= less_reserve(free);
+  return snapshot_bytes(engine.parameters(), engine.optimizer(), context.world.size()) <= less_reserve(free);
 }
 
 }  // namespace dalle::tasks

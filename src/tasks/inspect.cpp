@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 #include <string_view>
 
 #include "base/error.hpp"
@@ -72,12 +73,15 @@ Report describe_checkpoint(const io::CheckpointReader& reader, bool verify) {
   Report tensors = Report::object();
   std::int64_t parameters = 0;
   std::int64_t trained = 0;
+  std::set<std::string> with_state;
   std::int64_t other_values = 0;
   for (const io::TensorInfo& tensor : reader.contents().tensors) {
     const bool in_model = tensor.name.starts_with("model/");
     const bool is_table = tensor.name.ends_with(".pos_emb") || tensor.name.ends_with(".master_layout");
     if (!is_table) (in_model ? parameters : other_values) += tensor.elements();
-    if (tensor.name.starts_with("optimizer/exp_avg/")) trained += tensor.elements();
+    if (tensor.name.starts_with("optimizer/") &&
+        with_state.insert(tensor.name.substr(tensor.name.rfind('/'))).second)
+      trained += tensor.elements();
     if (in_model) tensors[tensor.name] = tensor.shape;
   }
 
@@ -90,7 +94,7 @@ Report describe_checkpoint(const io::CheckpointReader& reader, bool verify) {
   report["path"] = folder.string();
   if (view != nullptr) report["format"] = view->format;
   for (const char* name : {"format_version", "kind", "step"}) promote(name);
-  // Where Adam's state is kept, it tells the trained tensors from tables such as the rotary angles.
+  // Where the optimizer's state is kept, it tells the trained tensors from tables such as the rotary angles.
   report["parameters"] = trained > 0 ? trained : parameters;
   report["optimizer_values"] = other_values;
   if (view == nullptr) report["shards"] = reader.shard_count();

@@ -10,8 +10,6 @@
 namespace dalle::zero {
 namespace {
 
-constexpr const char* kWeightsGroup = "model/";
-
 /// One dataset of a checkpoint: one kind of state of a tensor in a unit, or a buffer.
 struct Entry {
   io::TensorInfo info;
@@ -21,22 +19,27 @@ struct Entry {
   std::vector<float>* buffer = nullptr;
 };
 
+std::string dataset_name(State kind, const std::string& tensor) {
+  return std::string(kind.name) + "/" + tensor;
+}
+
 std::vector<Entry> entries_of(const Engine& engine, Load what) {
   std::vector<Entry> entries;
-  const auto add_group = [&](const std::string& group, State kind) {
-    for (int unit = 0; unit < std::ssize(engine.parameters().units()); ++unit) {
-      if (kind != State::master && !engine.placement(unit).trained) continue;
-      for (const nn::NamedTensor& tensor : engine.parameters().units()[unit].tensors)
-        entries.push_back({{group + tensor.name, tensor.shape}, &tensor, unit, kind});
+  const auto add_group = [&](State kind) {
+    const std::vector<nn::Unit>& units = engine.parameters().units();
+    for (int unit = 0; unit < std::ssize(units); ++unit) {
+      if (kind != State::master && !engine.optimizer().has_state(units[unit], kind.name)) continue;
+      for (const nn::NamedTensor& tensor : units[unit].tensors)
+        entries.push_back({{dataset_name(kind, tensor.name), tensor.shape}, &tensor, unit, kind});
     }
   };
-  add_group(kWeightsGroup, State::master);
+  add_group(State::master);
   for (nn::Buffer& buffer : engine.parameters().buffers()) {
-    entries.push_back({.info = {kWeightsGroup + buffer.name, buffer.shape}, .buffer = &buffer.values});
+    entries.push_back(
+        {.info = {dataset_name(State::master, buffer.name), buffer.shape}, .buffer = &buffer.values});
   }
   if (what == Load::everything) {
-    add_group("optimizer/exp_avg/", State::m);
-    add_group("optimizer/exp_avg_sq/", State::v);
+    for (const std::string_view name : engine.optimizer().state_names(engine.parameters())) add_group({name});
   }
   return entries;
 }
@@ -105,8 +108,10 @@ StateWriter::StateWriter(Engine& engine, std::filesystem::path folder)
 
 int64_t StateWriter::snapshot_size(const Engine& engine) {
   int64_t size = 0;
-  for (int unit = 0; unit < std::ssize(engine.parameters().units()); ++unit)
-    size += engine.placement(unit).share * (engine.placement(unit).trained ? 3 : 1);
+  for (int unit = 0; unit < std::ssize(engine.parameters().units()); ++unit) {
+    const int64_t states = std::ssize(engine.optimizer().state_names(engine.parameters().units()[unit]));
+    size += engine.placement(unit).share * (1 + states);
+  }
   for (const nn::Buffer& buffer : engine.parameters().buffers()) size += std::ssize(buffer.values);
   return size;
 }

@@ -12,9 +12,9 @@
 
 namespace dalle::zero {
 
-/// One save of the engine's weights, Adam state and buffers into an empty folder that all ranks see. Each
-/// rank writes its own share. Call `write_from_engine`, or `take_snapshot` and `write_from_snapshot`, and
-/// then `gather_index`.
+/// One save of the engine's weights, optimizer state and buffers into an empty folder that all ranks see.
+/// Each rank writes its own share. Call `write_from_engine`, or `take_snapshot` and `write_from_snapshot`,
+/// and then `gather_index`.
 class StateWriter {
  public:
   /// Lays out the shards. Collective.

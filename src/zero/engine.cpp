@@ -4,6 +4,7 @@
 #include <cmath>
 #include <utility>
 
+#include "base/error.hpp"
 #include "base/timeline.hpp"
 #include "nn/local_units.hpp"
 #include "zero/tiles.hpp"
@@ -18,11 +19,6 @@ const Stored& weights_in(const UnitState& state, DType precision) {
   return precision == DType::fp32 && state.placement.type != DType::fp32 ? state.master : state.weights;
 }
 
-const Stored& buffer_of(const UnitState& state, State kind) {
-  if (kind == State::gradient) return state.gradient;
-  return kind == State::master ? state.master : kind == State::m ? state.m : state.v;
-}
-
 /// The elements of a unit that lie both in a tensor and in a range.
 comm::Range overlap(const nn::NamedTensor& tensor, comm::Range range) {
   const int64_t first = std::max(tensor.offset, range.first);
@@ -32,17 +28,10 @@ comm::Range overlap(const nn::NamedTensor& tensor, comm::Range range) {
 
 Tier updater_of(const Placement& where) { return std::min(where.optimizer_tier, Tier::host); }
 
-AdamCoefficients coefficients_of(const Update& update, const nn::Unit& unit) {
-  const AdamOptions& adam = update.adam;
-  const auto number = static_cast<double>(update.number);
-  return {.gradient_scale = static_cast<float>(update.gradient_scale),
-          .m_rate = static_cast<float>(1 - adam.beta1),
-          .v_rate = static_cast<float>(1 - adam.beta2),
-          .decay = static_cast<float>(unit.decay ? 1 - update.learning_rate * adam.weight_decay : 1),
-          .step_size = static_cast<float>(update.learning_rate / (1 - std::pow(adam.beta1, number))),
-          .v_correction = static_cast<float>(1 / std::sqrt(1 - std::pow(adam.beta2, number))),
-          .epsilon = static_cast<float>(adam.epsilon),
-          .ceiling = unit.ceiling};
+/// Sharding and offload's tiles cut a unit anywhere.
+void check_rule(const optim::UpdateRule* rule, const Placement& where) {
+  if (rule != nullptr && rule->needs_whole_matrices() && (where.shard_optimizer || where.shard_weights))
+    throw Error("the optimizer needs whole matrices, which sharding and offload do not keep");
 }
 
 }  // namespace
@@ -53,23 +42,29 @@ void connect_groups(comm::Collectives& collectives, const Layout& layout) {
 }
 
 Engine::Engine(Device& device, comm::Collectives& collectives, nn::ParameterSet& parameters,
-               const Layout& layout)
+               const Layout& layout, optim::Optimizer optimizer)
     : device_(device),
       collectives_(collectives, layout, traffic_),
       parameters_(parameters),
+      optimizer_(std::move(optimizer)),
       layout_(layout),
       tiers_(device, layout.offload.uses(Tier::disk), traffic_),
       gatherer_(tiers_, collectives_, units_, layout),
       reducer_(tiers_, collectives_, units_, layout) {
   connect_groups(collectives, layout);
-  for (const nn::Unit& unit : parameters.units()) units_.emplace_back(tiers_, Placement(unit, layout));
+  for (const nn::Unit& unit : parameters.units()) {
+    const Placement where(unit, layout);
+    check_rule(optimizer_.rule_for(unit), where);
+    units_.emplace_back(tiers_, where, optimizer_.state_names(unit).size());
+  }
 }
 
 Engine::Engine(const comm::World& world, Device& device, comm::Collectives& collectives,
                nn::ParameterSet& parameters, const EngineOptions& options)
     : Engine(device, collectives, parameters,
              {options.stage, options.precision, world.rank(), world.size(), options.offload,
-              options.shard_ranks}) {
+              options.shard_ranks},
+             options.optimizer) {
   world_ = &world;
   if (options.offload.uses(Tier::disk))
     world.together([&] { tiers_.open_swap_file(options.offload.folder); });
@@ -115,12 +110,19 @@ comm::Range Engine::held(int unit) const {
   return {placement(unit).first_updated(), units_[unit].master.size};
 }
 
+const Stored& Engine::buffer_of(int unit, State kind) const {
+  if (kind == State::master) return units_[unit].master;
+  if (kind == State::gradient) return units_[unit].gradient;
+  const std::vector<std::string_view> names = optimizer_.state_names(parameters_.units()[unit]);
+  return units_[unit].optimizer_state.at(std::ranges::find(names, kind.name) - names.begin());
+}
+
 void Engine::read(int unit, State kind, int64_t first, std::span<float> values) {
-  read_range(tiers_, buffer_of(units_[unit], kind), first - held(unit).first, values);
+  read_range(tiers_, buffer_of(unit, kind), first - held(unit).first, values);
 }
 
 void Engine::write(int unit, State kind, int64_t first, std::span<const float> values) {
-  write_range(tiers_, buffer_of(units_[unit], kind), first - held(unit).first, values);
+  write_range(tiers_, buffer_of(unit, kind), first - held(unit).first, values);
 }
 
 void Engine::run_pass(const nn::PassOptions& options, bool last,
@@ -137,7 +139,7 @@ void Engine::run_pass(const nn::PassOptions& options, bool last,
   gatherer_.end_pass();
 }
 
-void Engine::update(const Update& update) {
+void Engine::update(const optim::Update& update) {
   const bool device_idles = &tiers_.worker(layout_.offload.optimizer) != &device_;
   const timeline::Span span(device_idles ? timeline::Activity::offload : timeline::Activity::compute,
                             "update");
@@ -146,19 +148,24 @@ void Engine::update(const Update& update) {
     const UnitState& state = units_[unit];
     const Placement& where = state.placement;
     if (!where.trained) continue;
+    const optim::UpdateRule* rule = optimizer_.rule_for(parameters_.units()[unit]);
+    if (rule == nullptr)
+      throw Error("unit " + std::to_string(unit) + " is in no parameter group of the optimizer");
+    const bool rounds = where.type != DType::fp32;
     TiledJob& job = jobs.emplace_back();
     job.where = updater_of(where);
-    job.operands = {
-        {state.master, Use::both}, {state.gradient, Use::read}, {state.m, Use::both}, {state.v, Use::both}};
-    if (where.type != DType::fp32) job.operands.push_back({where.updated_part(state.weights), Use::write});
-    job.compute = [this, coefficients = coefficients_of(update, parameters_.units()[unit])](
-                      Device& worker, std::span<const Tensor> tiles, int64_t) {
-      worker.run(ops::Adam{.weights = tiles[0],
-                           .gradient = tiles[1],
-                           .m = tiles[2],
-                           .v = tiles[3],
-                           .rounded = tiles.size() > 4 ? tiles[4] : Tensor(),
-                           .coefficients = coefficients});
+    job.operands = {{state.master, Use::both}, {state.gradient, Use::read}};
+    for (const Stored& buffer : state.optimizer_state) job.operands.push_back({buffer, Use::both});
+    if (rounds) job.operands.push_back({where.updated_part(state.weights), Use::write});
+    job.compute = [this, &update, rule, unit, rounds](Device& worker, std::span<const Tensor> tiles,
+                                                      int64_t first) {
+      rule->apply(worker, update,
+                  {.unit = parameters_.units()[unit],
+                   .first = held(unit).first + first,
+                   .weights = tiles[0],
+                   .gradient = tiles[1],
+                   .state = tiles.subspan(2, units_[unit].optimizer_state.size()),
+                   .rounded = rounds ? tiles.back() : Tensor()});
       collectives_.poll();
     };
     job.done = [this, unit] { gatherer_.publish(unit); };

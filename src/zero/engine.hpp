@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 
 #include "comm/world.hpp"
 #include "nn/pass.hpp"
@@ -13,40 +14,37 @@
 
 namespace dalle::zero {
 
-struct AdamOptions {
-  double beta1 = 0.9;
-  double beta2 = 0.999;
-  double epsilon = 1e-8;
-  double weight_decay = 0;
-};
+/// A kind of fp32 state of a unit: one of these two, or one that its update rule names. A frozen unit has
+/// only the first.
+struct State {
+  static const State master;
+  static const State gradient;
 
-struct Update {
-  AdamOptions adam;
-  int64_t number = 1;  // of this update, from 1
-  double learning_rate = 0;
-  double gradient_scale = 1;
-};
+  std::string_view name;
 
-/// The kinds of fp32 state that a unit has. A frozen unit has only the first.
-enum class State { master, m, v, gradient };
+  bool operator==(const State&) const = default;
+};
+inline constexpr State State::master{"model"};
+inline constexpr State State::gradient{"gradient"};
 
 /// Collective. An engine does it itself; an earlier call shows how much memory the connections take.
 void connect_groups(comm::Collectives& collectives, const Layout& layout);
 
-/// Holds a model's weights, gradients and Adam state under any stage, offload, precision and number of ranks.
-/// Every rank makes the same calls in the same order.
+/// Holds a model's weights, gradients and optimizer state under any stage, offload, precision and number of
+/// ranks. Every rank makes the same calls in the same order.
 class Engine : public nn::UnitStore {
  public:
   /// Weights start as zeros: call `initialize`, or load them. Swap space that cannot be reserved is an
   /// InputError on every rank.
   Engine(const comm::World& world, Device& device, comm::Collectives& collectives,
          nn::ParameterSet& parameters, const EngineOptions& options);
-  /// Without offload.
+  /// Without offload or an optimizer.
   Engine(const comm::World& world, Device& device, comm::Collectives& collectives,
          nn::ParameterSet& parameters, int stage, DType precision)
       : Engine(world, device, collectives, parameters, {stage, precision}) {}
   /// For a dry run, as any rank of any job: it has no world() and makes no swap file.
-  Engine(Device& device, comm::Collectives& collectives, nn::ParameterSet& parameters, const Layout& layout);
+  Engine(Device& device, comm::Collectives& collectives, nn::ParameterSet& parameters, const Layout& layout,
+         optim::Optimizer optimizer);
   Engine(const Engine&) = delete;
   Engine& operator=(const Engine&) = delete;
 
@@ -58,7 +56,7 @@ class Engine : public nn::UnitStore {
   void run_pass(const nn::PassOptions& options, bool last, const std::function<void(nn::Pass&)>& forward);
   /// Adds this rank's part of the squared global gradient norm to an fp64 total.
   void end_step(const Tensor& squared_norm) { reducer_.end_step(squared_norm); }
-  void update(const Update& update);
+  void update(const optim::Update& update);
 
   /// Waits for all work. Call it before the ranks' hosts wait for each other outside a step.
   void settle();
@@ -83,6 +81,7 @@ class Engine : public nn::UnitStore {
   Device& device() const { return device_; }
   comm::Collectives& collectives() { return collectives_; }
   nn::ParameterSet& parameters() const { return parameters_; }
+  const optim::Optimizer& optimizer() const { return optimizer_; }
   const Layout& layout() const { return layout_; }
   const Traffic& traffic() const { return traffic_; }
   /// For the user: what the system refused, and what is done instead.
@@ -99,11 +98,14 @@ class Engine : public nn::UnitStore {
   void adopt_master_weights();
 
  private:
+  const Stored& buffer_of(int unit, State kind) const;
+
   const comm::World* world_ = nullptr;
   Device& device_;
   Traffic traffic_;
   MeteredCollectives collectives_;
   nn::ParameterSet& parameters_;
+  optim::Optimizer optimizer_;
   Layout layout_;
   Tiers tiers_;
   std::vector<UnitState> units_;

@@ -44,7 +44,7 @@ Stored Placement::own_piece(const Stored& buffer) const {
   return buffer.size == piece ? buffer : buffer.range(first, piece);
 }
 
-UnitState::UnitState(Tiers& tiers, const Placement& where) : placement(where) {
+UnitState::UnitState(Tiers& tiers, const Placement& where, std::size_t optimizer_states) : placement(where) {
   const int64_t updated = where.length(where.shard_optimizer);
   const auto optimizer_buffer = [&] {
     return tiers.keep(where.optimizer_tier, &StateBytes::optimizer, DType::fp32, updated);
@@ -60,8 +60,7 @@ UnitState::UnitState(Tiers& tiers, const Placement& where) : placement(where) {
   gradient = whole_gradient && where.gradient_tier == Tier::device
                  ? where.updated_part(Stored::of(Tier::device, whole_gradient))
                  : tiers.keep(where.gradient_tier, &StateBytes::gradients, DType::fp32, updated);
-  m = optimizer_buffer();
-  v = optimizer_buffer();
+  while (optimizer_state.size() < optimizer_states) optimizer_state.push_back(optimizer_buffer());
 }
 
 }  // namespace dalle::zero

@@ -1,15 +1,17 @@
 #pragma once
 
 #include <filesystem>
+#include <vector>
 
 #include "comm/team.hpp"
 #include "nn/parameters.hpp"
+#include "optim/optimizer.hpp"
 #include "zero/tiers.hpp"
 
 namespace dalle::zero {
 
 struct Offload {
-  /// Of master weights, moments and summed gradients. Needs stage 1 or above.
+  /// Of master weights, optimizer state and summed gradients. Needs stage 1 or above.
   Tier optimizer = Tier::device;
   /// Needs stage 3.
   Tier weights = Tier::device;
@@ -27,6 +29,7 @@ struct EngineOptions {
   /// State is sharded within groups of so many consecutive ranks, and each group holds a replica. It divides
   /// the number of ranks; 0 stands for all.
   int shard_ranks = 0;
+  optim::Optimizer optimizer;
 };
 
 struct Layout {
@@ -83,16 +86,15 @@ struct Placement {
 
 /// A unit's lasting buffers on one rank.
 struct UnitState {
-  UnitState(Tiers& tiers, const Placement& where);
+  UnitState(Tiers& tiers, const Placement& where, std::size_t optimizer_states);
 
   Placement placement;
   Stored weights;
   Tensor whole_gradient;  // on the device, unless the gradient is sharded
-  /// These four are the part that this rank updates.
+  /// These three are the part that this rank updates.
   Stored master;  // a view of `weights`, in their tier, if those are fp32 or frozen
   Stored gradient;
-  Stored m;
-  Stored v;
+  std::vector<Stored> optimizer_state;
 };
 
 }  // namespace dalle::zero

@@ -14,6 +14,7 @@
 #include "kernels/counting_device.hpp"
 #include "nn/basic_layers.hpp"
 #include "nn/local_units.hpp"
+#include "optim/adamw.hpp"
 #include "support/scratch_folder.hpp"
 #include "tasks/clip/clip_config.hpp"
 #include "tasks/clip/clip_objective.hpp"
@@ -74,7 +75,8 @@ class Case {
             {arrangement.stage,
              arrangement.precision,
              {arrangement.offload, arrangement.stage == 3 ? arrangement.offload : Tier::device, swap_.path()},
-             arrangement.shard_ranks}) {
+             arrangement.shard_ranks,
+             optim::adamw({.weight_decay = 5})}) {
     zero::load_state(engine, stored_.checkpoint, zero::Load::weights);
     const std::vector<float> ids = expected("text");
     const std::vector<float> pictures = expected("pictures");
@@ -243,7 +245,7 @@ TEST(Clip, TheScaleIsCappedAndOnlyMatricesDecay) {
     clip.fill("logit_scale", 6);
     EXPECT_NEAR(clip_scale(clip.step(), kBatch), 100, 1e-3);
     const auto before = clip.state(zero::State::master);
-    clip.engine.update({.adam = {.weight_decay = 5}, .learning_rate = 0.1, .gradient_scale = 0});
+    clip.engine.update({.learning_rate = 0.1, .gradient_scale = 0});
     clip.engine.settle();
     for (const auto& [name, values] : clip.state(zero::State::master)) {
       const bool is_vector = name.ends_with("bias") || name.find("norm") != std::string::npos ||

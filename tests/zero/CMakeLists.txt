@@ -1,6 +1,6 @@
 dalle_test(zero SOURCES fresh_gradient_test.cpp placement_test.cpp LIBRARIES dalle_zero)
 
-add_executable(test_engine engine_test.cpp)
+add_executable(test_engine engine_test.cpp optimizer_test.cpp)
 target_link_libraries(test_engine PRIVATE dalle_tasks test_ranks)
 foreach(ranks 1 3)
   dalle_mpi_test(engine_${ranks}_ranks test_engine ${ranks})
@@ -11,7 +11,7 @@ foreach(ranks 1 3)
 endforeach()
 
 # Four ranks are the fewest that both shard and replicate.
-set(in_groups GTEST_FILTER=Groups.*:DryRun.*)
+set(in_groups GTEST_FILTER=Groups.*:DryRun.*:OtherOptimizer.Resumes*)
 dalle_mpi_test(engine_4_ranks test_engine 4 ENVIRONMENT ${in_groups})
 if(DALLE_HPC_HAS_CUDA)
   dalle_mpi_test(engine_cuda_sim_4_ranks test_engine 4 LABELS cuda_sim ENVIRONMENT ${in_groups}

@@ -7,6 +7,7 @@
 #include <filesystem>
 
 #include "comm/ranks.hpp"
+#include "optim/adamw.hpp"
 #include "support/expect_error.hpp"
 #include "support/scratch_folder.hpp"
 #include "tasks/plan/dry_run.hpp"
@@ -14,6 +15,7 @@
 #include "tasks/plan/planned_model.hpp"
 #include "tasks/training/dalle_objective.hpp"
 #include "tasks/training/stepper.hpp"
+#include "zero/toy_rules.hpp"
 
 namespace dalle::zero {
 namespace {
@@ -48,7 +50,7 @@ const std::filesystem::path& swap_folder() {
 }
 
 EngineOptions placed(int stage, DType precision, Tier optimizer = Tier::device, Tier weights = Tier::device) {
-  return {stage, precision, {optimizer, weights, swap_folder()}};
+  return {stage, precision, {optimizer, weights, swap_folder()}, 0, optim::adamw()};
 }
 
 std::string describe(const EngineOptions& options) {
@@ -81,7 +83,7 @@ struct Trainer {
     const auto resident = engine.resident_weights(engine.precision());
     for (int unit = 0; unit < std::ssize(objective.parameters().units()); ++unit) {
       all.push_back(engine.device().download<std::byte>(resident->weights(unit)));
-      for (const State kind : {State::master, State::m, State::v}) {
+      for (const State kind : {State::master, State{"optimizer/exp_avg"}, State{"optimizer/exp_avg_sq"}}) {
         const std::vector<float> values = held(unit, kind);
         const auto bytes = std::as_bytes(std::span(values));
         all.emplace_back(bytes.begin(), bytes.end());
@@ -147,8 +149,9 @@ INSTANTIATE_TEST_SUITE_P(
 TEST(Update, IsAdamWOnTheClippedGradient) {
   tasks::StepOptions options = small_steps();
   options.clip_grad_norm = 0.01;
-  options.adam = {.beta1 = 0.8, .beta2 = 0.9, .epsilon = 1e-5, .weight_decay = 0.3};
-  Trainer run(kSmall, placed(2, DType::fp32), options);
+  EngineOptions placement = placed(2, DType::fp32);
+  placement.optimizer = optim::adamw({.beta1 = 0.8, .beta2 = 0.9, .epsilon = 1e-5, .weight_decay = 0.3});
+  Trainer run(kSmall, placement, options);
   const std::vector<float> start = run.held(2, State::master);
   std::vector<double> weights(start.begin(), start.end());
   std::vector<double> m(weights.size());
@@ -344,8 +347,9 @@ TEST(Offload, CopesWithUnitsThatAreAskedForAgain) {
 TEST(Offload, AnyRangeOfAUnitOfSeveralTilesIsWrittenReadAndUpdated) {
   nn::ParameterSet parameters;
   parameters.add_matrix(parameters.add_unit(), "w", {world().size(), 1'100'003}, {});
-  Engine engine(world(), *backend().device, *backend().collectives, parameters,
-                placed(3, DType::bf16, Tier::disk, Tier::disk));
+  EngineOptions placement = placed(3, DType::bf16, Tier::disk, Tier::disk);
+  placement.optimizer = optim::adamw({.weight_decay = 0.5});
+  Engine engine(world(), *backend().device, *backend().collectives, parameters, placement);
   const auto [first, count] = engine.held(1);
   std::vector<float> expected(count);
   for (std::uint32_t trial = 0; trial < 12; ++trial) {
@@ -360,7 +364,7 @@ TEST(Offload, AnyRangeOfAUnitOfSeveralTilesIsWrittenReadAndUpdated) {
   EXPECT_TRUE(std::ranges::equal(found, std::span(expected).subspan(7)));
 
   // With no gradient, an update is its decay alone, and halves of these values are exact in bf16.
-  engine.update({.adam = {.weight_decay = 0.5}, .learning_rate = 1});
+  engine.update({.learning_rate = 1});
   Device& device = engine.device();
   const Tensor widened = device.empty(DType::fp32, 1, count);
   device.run(ops::Convert{.in = engine.resident_weights(DType::bf16)->weights(1).flat_range(first, count),
@@ -414,7 +418,7 @@ TEST(DryRun, CountsTheFlopsOfProductsAndAttention) {
   tasks::RandomTokenObjective objective(kSmall);
   const tasks::Footprint footprint =
       tasks::training_footprint({&objective.parameters(), std::bind_front(tasks::rehearse_dalle, kSmall)},
-                                {.batch_size = 10, .micro_batch_size = 2});
+                                {.batch_size = 10, .micro_batch_size = 2, .optimizer = optim::adamw()});
   double flops = 0;
   for (const tasks::Phase& phase : footprint.phases) flops += phase.flops * static_cast<double>(phase.times);
   const int64_t length = kSmall.layout.input_length();
@@ -422,6 +426,20 @@ TEST(DryRun, CountsTheFlopsOfProductsAndAttention) {
   const int64_t logits = 20 * (3 * kSmall.text_vocabulary() + 6 * 13);
   const int64_t pairs = 2 * 2 * length * (length + 1) / 2;
   EXPECT_EQ(flops, 10 * (6 * (layers + logits) + 14 * 8 * pairs));
+}
+
+TEST(DryRun, CountsTheStateThatTheOptimizerNames) {
+  tasks::RandomTokenObjective objective(kSmall);
+  nn::ParameterSet& parameters = objective.parameters();
+  const auto three_states = std::make_shared<test::Averaged>(test::Smoothed({"optimizer/a", "optimizer/b"}));
+  const tasks::RunSetup setup{.layout = {.stage = 3, .ranks = 2},
+                              .optimizer = optim::Optimizer({{three_states}})};
+  const StateBytes state = tasks::idle_footprint({&parameters}, setup).device_state;
+  int64_t pieces = 0;
+  for (const nn::Unit& unit : parameters.units()) pieces += Placement(unit, setup.layout).piece;
+  EXPECT_EQ(state.optimizer, 3 * 4 * pieces);
+  EXPECT_EQ(tasks::least_state_bytes(parameters, setup.layout, setup.optimizer).device, state.total());
+  EXPECT_EQ(tasks::snapshot_bytes(parameters, setup.optimizer, 1), 4 * 4 * parameters.count());
 }
 
 TEST(DryRun, CountsTheTrafficOfARealStep) {
@@ -434,10 +452,11 @@ TEST(DryRun, CountsTheTrafficOfARealStep) {
     run.stepper.step(1, false);
     const Traffic before = run.engine.traffic();
     run.stepper.step(2, false);
-    const Traffic planned = tasks::training_footprint(
-                                {&run.objective.parameters(), std::bind_front(tasks::rehearse_dalle, kSmall)},
-                                {run.engine.layout(), backend().on_gpu, false, options.batch_size, 1})
-                                .traffic;
+    const Traffic planned =
+        tasks::training_footprint(
+            {&run.objective.parameters(), std::bind_front(tasks::rehearse_dalle, kSmall)},
+            {run.engine.layout(), backend().on_gpu, false, options.batch_size, 1, {}, placement.optimizer})
+            .traffic;
     for (const auto count : kTrafficCounts) {
       EXPECT_EQ(planned.*count, run.engine.traffic().*count - before.*count) << describe(placement);
     }

@@ -31,12 +31,12 @@ TEST(Placement, TheRanksPiecesCoverAUnitOnce) {
 
 constexpr int64_t kSize = 1 << 20;
 
-/// For each parameter: on the device, in host memory and on disk.
+/// For each parameter with two optimizer states: on the device, in host memory and on disk.
 std::array<double, 3> bytes_by_tier(const Layout& layout, bool frozen = false) {
   CountingDevice device;
   Traffic traffic;
   Tiers tiers(device, false, traffic);
-  const UnitState state(tiers, Placement({.size = kSize, .frozen = frozen}, layout));
+  const UnitState state(tiers, Placement({.size = kSize, .frozen = frozen}, layout), 2);
   const auto each = [&](Tier tier) { return static_cast<double>(tiers.kept(tier).total()) / kSize; };
   EXPECT_EQ(device.peak_bytes(), (each(Tier::device) + each(Tier::host)) * kSize);
   return {each(Tier::device), each(Tier::host), each(Tier::disk)};

@@ -61,21 +61,21 @@ class FlopCountingDevice : public CountingDevice {
 };
 
 /// No device holds what may not even be offloaded. Its many segments would only take long to search.
-int64_t segment_bytes(const nn::ParameterSet& parameters, const zero::Layout& layout, bool on_gpu) {
-  const int64_t state = least_state_bytes(parameters, layout).device;
+int64_t segment_bytes(const nn::ParameterSet& parameters, const RunSetup& setup) {
+  const int64_t state = least_state_bytes(parameters, setup.layout, setup.optimizer).device;
   if (!limits::kOffloadedBytes.allows(state)) return state / 64;
-  return on_gpu ? cuda::DeviceOptions().least_segment_bytes : host::segment_bytes();
+  return setup.on_gpu ? cuda::DeviceOptions().least_segment_bytes : host::segment_bytes();
 }
 
 /// One rank's devices, with the segments of the real ones.
 class DryRank {
  public:
-  DryRank(nn::ParameterSet& parameters, const zero::Layout& layout, bool on_gpu)
-      : on_gpu_(on_gpu),
+  DryRank(nn::ParameterSet& parameters, const RunSetup& setup)
+      : on_gpu_(setup.on_gpu),
         host_(kPinnedSegmentBytes),
-        device_(segment_bytes(parameters, layout, on_gpu)),
-        collectives_(device_, on_gpu),
-        engine_(joined_device(), collectives_, parameters, layout) {}
+        device_(segment_bytes(parameters, setup)),
+        collectives_(device_, on_gpu_),
+        engine_(joined_device(), collectives_, parameters, setup.layout, setup.optimizer) {}
 
   zero::Engine& engine() { return engine_; }
 
@@ -138,7 +138,8 @@ std::vector<Phase> run_passes(DryRank& rank, const Workload& workload, const Run
 
 }  // namespace
 
-TierBytes least_state_bytes(const nn::ParameterSet& parameters, const zero::Layout& layout) {
+TierBytes least_state_bytes(const nn::ParameterSet& parameters, const zero::Layout& layout,
+                            const optim::Optimizer& optimizer) {
   std::array<int64_t, 3> by_tier{};
   for (const nn::Unit& unit : parameters.units()) {
     const zero::Placement where(unit, layout);
@@ -149,18 +150,19 @@ TierBytes least_state_bytes(const nn::ParameterSet& parameters, const zero::Layo
     if (!where.trained) continue;
     add(where.shard_gradient ? where.gradient_tier : zero::Tier::device, where.shard_gradient,
         size_of(DType::fp32));
+    const int64_t masters = where.type == DType::fp32 ? 0 : 1;
     add(where.optimizer_tier, where.shard_optimizer,
-        (where.type == DType::fp32 ? 2 : 3) * size_of(DType::fp32));
+        (masters + std::ssize(optimizer.state_names(unit))) * size_of(DType::fp32));
   }
   return {by_tier[0], by_tier[1], by_tier[2]};
 }
 
 Footprint idle_footprint(const Workload& workload, const RunSetup& setup) {
-  return DryRank(*workload.parameters, setup.layout, setup.on_gpu).footprint();
+  return DryRank(*workload.parameters, setup).footprint();
 }
 
 Footprint training_footprint(const Workload& workload, const RunSetup& setup, int64_t device_limit) {
-  DryRank rank(*workload.parameters, setup.layout, setup.on_gpu);
+  DryRank rank(*workload.parameters, setup);
   zero::Engine& engine = rank.engine();
   // From the first pass the engine learns what to fetch ahead.
   run_passes(rank, workload, setup, 1);
@@ -181,7 +183,7 @@ Footprint training_footprint(const Workload& workload, const RunSetup& setup, in
 }
 
 Footprint frozen_footprint(nn::ParameterSet& parameters, const zero::Layout& layout, bool on_gpu) {
-  DryRank rank(parameters, layout, on_gpu);
+  DryRank rank(parameters, {layout, on_gpu});
   for (int pass = 0; pass < 2; ++pass) {
     rank.engine().run_pass({}, false, [&](nn::Pass&) {
       for (int unit = 0; unit < std::ssize(parameters.units()); ++unit) rank.engine().weights(unit);

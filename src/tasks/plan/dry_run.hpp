@@ -49,6 +49,7 @@ struct RunSetup {
   int64_t batch_size = 1;
   int64_t micro_batch_size = 1;
   BatchCost batches;
+  optim::Optimizer optimizer;
 
   int64_t own_samples() const { return comm::share_of(batch_size, 0, layout.ranks).count; }
   int64_t pass_samples() const { return std::min(micro_batch_size, own_samples()); }
@@ -79,7 +80,8 @@ struct Footprint {
 };
 
 /// The weights, gradients and optimizer state, without a dry run. The engine holds no less.
-TierBytes least_state_bytes(const nn::ParameterSet& parameters, const zero::Layout& layout);
+TierBytes least_state_bytes(const nn::ParameterSet& parameters, const zero::Layout& layout,
+                            const optim::Optimizer& optimizer);
 /// The engine before its first step, which takes no time.
 Footprint idle_footprint(const Workload& workload, const RunSetup& setup);
 /// A step that passes `device_limit` is cut short: its peak is then a lower bound, and its traffic unknown.

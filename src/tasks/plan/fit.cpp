@@ -33,12 +33,12 @@ TierBytes by_memory(const TierBytes& bytes, bool on_gpu) {
 }
 
 int64_t offloaded_bytes(const Workload& workload, const RunSetup& setup) {
-  const TierBytes state = least_state_bytes(*workload.parameters, setup.layout);
+  const TierBytes state = least_state_bytes(*workload.parameters, setup.layout, setup.optimizer);
   return state.host + state.disk;
 }
 
 TierBytes least_bytes(const Workload& workload, const RunSetup& setup) {
-  return least_state_bytes(*workload.parameters, setup.layout) + setup.batch_bytes() +
+  return least_state_bytes(*workload.parameters, setup.layout, setup.optimizer) + setup.batch_bytes() +
          TierBytes{workload.batch_bytes};
 }
 
@@ -166,8 +166,11 @@ std::string flags_for(const RunSetup& setup) {
   return "--set " + config::join(overrides_for(setup), " --set ");
 }
 
-int64_t snapshot_bytes(const nn::ParameterSet& parameters, int ranks) {
-  return 3 * size_of(DType::fp32) * ceil_div<int64_t>(parameters.count(), ranks);
+int64_t snapshot_bytes(const nn::ParameterSet& parameters, const optim::Optimizer& optimizer, int ranks) {
+  int64_t values = ceil_div<int64_t>(parameters.count(), ranks);
+  for (const std::string_view name : optimizer.state_names(parameters))
+    values += ceil_div<int64_t>(optimizer.state_size(parameters, name), ranks);
+  return values * size_of(DType::fp32);
 }
 
 std::optional<std::string> PreviewCost::objection(const zero::Layout& layout, int64_t training_bytes,

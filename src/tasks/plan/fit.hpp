@@ -43,8 +43,8 @@ std::string flags_for(const RunSetup& setup);
 /// "none", "cpu" or "nvme", as in [zero].
 const char* offload_name(zero::Tier tier);
 
-/// One rank's part of the master weights and both moments.
-int64_t snapshot_bytes(const nn::ParameterSet& parameters, int ranks);
+/// One rank's part of the master weights and the optimizer's state.
+int64_t snapshot_bytes(const nn::ParameterSet& parameters, const optim::Optimizer& optimizer, int ranks);
 
 /// Why a run leaves its previews out, if it does. They need `weight_bytes` for whole weights and at least one
 /// `picture_bytes` within `spare_bytes`, and must not undo offload by more than training takes itself.

@@ -75,7 +75,7 @@ class Planner {
     report_.traffic = footprint_.traffic;
     if (rates_) report_.estimate = estimate_step(footprint_.phases, setup, report_.ranks_per_node, *rates_);
     report_.shortfall = shortfall(footprint_.peak + setup.batch_bytes(), limits_, setup.on_gpu);
-    report_.checkpoint_bytes = snapshot_bytes(*workload.parameters, 1) + model_.vae_bytes();
+    report_.checkpoint_bytes = snapshot_bytes(*workload.parameters, setup.optimizer, 1) + model_.vae_bytes();
     report_.suggestion = suggestion();
     add_training();
     add_previews();
@@ -162,7 +162,7 @@ class Planner {
         length_is_known ? last_step(settings_, model_.training_samples.value_or(0), {}) : kNoLimit;
     if (setup.layout.offload.uses(zero::Tier::disk) || !SaveSchedule(settings_).wants_snapshot(0, steps))
       return;
-    const int64_t bytes = snapshot_bytes(*model_.workload.parameters, setup.layout.ranks);
+    const int64_t bytes = snapshot_bytes(*model_.workload.parameters, setup.optimizer, setup.layout.ranks);
     if (setup.on_gpu || bytes <= limits_.device - footprint_.peak.device) add("snapshot", {.host = bytes});
   }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "nn/local_units.hpp"
+#include "optim/adamw.hpp"
 #include "tasks/selftest/checks.hpp"
 #include "tasks/training/dalle_objective.hpp"
 #include "tasks/training/stepper.hpp"
@@ -52,8 +53,8 @@ std::vector<StepResult> first_steps(const Context& context, int64_t shrink, DTyp
        .layout = {256 / shrink, side, side},
        .num_text_tokens = 16384 / shrink + 1,
        .num_image_tokens = 8192 / shrink});
-  zero::Engine engine(context.world, context.device(), context.collectives(), objective.parameters(), 3,
-                      precision);
+  zero::Engine engine(context.world, context.device(), context.collectives(), objective.parameters(),
+                      {.stage = 3, .precision = precision, .optimizer = optim::adamw()});
   engine.initialize(1);
   Stepper stepper(engine, objective,
                   {.batch_size = kMicroBatch * context.world.size(),

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "optim/adamw.hpp"
+
 namespace dalle::tasks {
 namespace {
 
@@ -56,19 +58,22 @@ optim::LossScalerOptions scaler_options(const config::Settings& settings) {
 
 }  // namespace
 
-StepOptions step_options(const config::Settings& settings, int64_t training_samples, int64_t total_steps) {
+optim::Optimizer make_optimizer(const config::Settings& settings) {
   const std::vector<double> betas = settings.reals("optimizer.betas");
+  return optim::adamw(
+      {betas[0], betas[1], settings.real("optimizer.eps"), settings.real("optimizer.weight_decay")});
+}
+
+StepOptions step_options(const config::Settings& settings, int64_t training_samples, int64_t total_steps) {
   const int64_t batch_size = settings.integer("train.batch_size");
-  return {
-      .seed = static_cast<rng::Key>(settings.integer("seed")),
-      .batch_size = batch_size,
-      .micro_batch_size = settings.integer("train.micro_batch_size"),
-      .clip_grad_norm = settings.real("train.clip_grad_norm"),
-      .adam = {betas[0], betas[1], settings.real("optimizer.eps"), settings.real("optimizer.weight_decay")},
-      .schedule = schedule_options(settings, ceil_div(training_samples, batch_size), total_steps),
-      .scaler = scaler_options(settings),
-      .max_skipped_steps = settings.integer("train.max_skipped_steps"),
-      .recompute = settings.flag("train.recompute")};
+  return {.seed = static_cast<rng::Key>(settings.integer("seed")),
+          .batch_size = batch_size,
+          .micro_batch_size = settings.integer("train.micro_batch_size"),
+          .clip_grad_norm = settings.real("train.clip_grad_norm"),
+          .schedule = schedule_options(settings, ceil_div(training_samples, batch_size), total_steps),
+          .scaler = scaler_options(settings),
+          .max_skipped_steps = settings.integer("train.max_skipped_steps"),
+          .recompute = settings.flag("train.recompute")};
 }
 
 }  // namespace dalle::tasks

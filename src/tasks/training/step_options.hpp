@@ -5,6 +5,7 @@
 
 namespace dalle::tasks {
 
+optim::Optimizer make_optimizer(const config::Settings& settings);
 StepOptions step_options(const config::Settings& settings, int64_t training_samples, int64_t total_steps);
 
 }  // namespace dalle::tasks

@@ -83,8 +83,7 @@ StepResult Stepper::step(int64_t step, bool report, const std::function<void()>&
   if (options_.clip_grad_norm > 0) {
     result.clip_factor = std::min(1.0, options_.clip_grad_norm / (result.grad_norm + kClipEpsilon));
   }
-  engine_.update({.adam = options_.adam,
-                  .number = inherited_updates_ + schedule_.state().updates + 1,
+  engine_.update({.number = inherited_updates_ + schedule_.state().updates + 1,
                   .learning_rate = result.learning_rate,
                   .gradient_scale = result.clip_factor / result.loss_scale});
   schedule_.after_update(result.loss);

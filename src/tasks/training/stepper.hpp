@@ -13,7 +13,6 @@ struct StepOptions {
   int64_t micro_batch_size = 1;
   /// 0 for none.
   double clip_grad_norm = 0;
-  zero::AdamOptions adam;
   optim::ScheduleOptions schedule;
   /// For fp16.
   optim::LossScalerOptions scaler;
@@ -53,7 +52,7 @@ class Stepper {
   void save(io::Attributes& attributes);
   /// The loss scale is restored only if it is dynamic, and the checkpoint has one.
   void restore(const io::CheckpointReader& checkpoint);
-  /// For a new run that takes Adam's moments from this checkpoint: its updates count for Adam's bias
+  /// For a new run that takes the optimizer's state from this checkpoint: its updates count for bias
   /// correction, but not for the schedule.
   void inherit_updates(const io::CheckpointReader& checkpoint);
 

@@ -10,6 +10,7 @@
 #include "tasks/plan/batch_cost.hpp"
 #include "tasks/plan/fit.hpp"
 #include "tasks/plan/limits.hpp"
+#include "tasks/training/step_options.hpp"
 
 namespace dalle::tasks {
 namespace {
@@ -118,7 +119,8 @@ void check_fit(const Context& context, config::Settings settings, const Workload
 zero::EngineOptions engine_options(const config::Settings& settings) {
   return {static_cast<int>(settings.integer("zero.stage")), precision_named(settings.text("train.precision")),
           offload_of(settings),
-          settings.has(kShardRanks) ? static_cast<int>(settings.integer(kShardRanks)) : 0};
+          settings.has(kShardRanks) ? static_cast<int>(settings.integer(kShardRanks)) : 0,
+          make_optimizer(settings)};
 }
 
 RunSetup run_setup(const config::Settings& settings, int ranks, bool on_gpu) {
@@ -133,6 +135,7 @@ RunSetup run_setup(const config::Settings& settings, int ranks, bool on_gpu) {
                  settings.flag("train.recompute"),
                  settings.integer("train.batch_size"),
                  settings.has(kMicroBatch) ? settings.integer(kMicroBatch) : 1};
+  setup.optimizer = options.optimizer;
   setup.batches = batch_cost(settings, setup.own_samples());
   return setup;
 }
