@@ -46,6 +46,9 @@ set_target_properties(dalle_cuda PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 set(nvcc_options --expt-relaxed-constexpr -Wno-deprecated-gpu-targets
                  -Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers)
+foreach(card ${DALLE_HPC_BLACKWELL})
+  list(APPEND nvcc_options --generate-code=arch=compute_90,code=sm_${card})
+endforeach()
 if(DALLE_HPC_WERROR)
   list(APPEND nvcc_options --Werror=all-warnings -Xptxas=--warning-as-error)
 endif()
