@@ -9,6 +9,8 @@
 #include "optim/adamw.hpp"
 #include "program.hpp"
 #include "shapes.hpp"
+#include "tasks/open_model.hpp"
+#include "tasks/precision.hpp"
 #include "tasks/training/stepper.hpp"
 #include "timing.hpp"
 #include "workload.hpp"

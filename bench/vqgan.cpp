@@ -10,6 +10,7 @@
 #include "io/hdf5.hpp"
 #include "kernels/host/host_device.hpp"
 #include "models/local_vae.hpp"
+#include "tasks/open_model.hpp"
 #include "timing.hpp"
 
 namespace dalle::bench {

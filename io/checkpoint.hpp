@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "io/attributes.hpp"
+#include "io/tensor_view.hpp"
 
 /// What the writer and the reader of checkpoints share. doc/files.md describes the format.
 namespace dalle::io {
@@ -17,9 +18,6 @@ constexpr const char* kCheckpointIndexName = "checkpoint.h5";
 /// Up to this many ranks, each has a shard of its own. HDF5's readers keep every shard open, and show NaN for
 /// those past the limit on open files.
 constexpr int kMaxOwnShards = 128;
-
-/// The most fp32 values under one checksum: 4 MiB.
-constexpr std::int64_t kBlockElements = std::int64_t{1} << 20;
 
 struct TensorInfo {
   std::string name;  ///< The dataset's full name, such as "model/NAME" or "optimizer/exp_avg/NAME".

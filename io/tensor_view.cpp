@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "io/checkpoint.hpp"
 #include "io/checksum.hpp"
 #include "io/hdf5.hpp"
 

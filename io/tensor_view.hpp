@@ -10,6 +10,9 @@
 
 namespace dalle::io {
 
+/// The most fp32 values under one checksum: 4 MiB.
+constexpr std::int64_t kBlockElements = std::int64_t{1} << 20;
+
 class Checksum;
 
 /// A tensor whose values stay where they are until a range is asked for, as fp32 in row-major order. Copies

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "tasks/blame.hpp"
 #include "tasks/format.hpp"
 #include "tasks/plan/fit.hpp"
 #include "tasks/plan/limits.hpp"
@@ -35,40 +34,6 @@ std::vector<zero::EngineOptions> frozen_candidates(const config::Settings& setti
 }
 
 }  // namespace
-
-DType choose_precision(const Context& context, const config::Settings& settings, const std::string& key) {
-  // A GPU prefers fp16 only if it has no bf16.
-  const DType preferred = context.device().preferred_precision();
-  const bool lacks_bf16 = context.world.max(preferred == DType::fp16 ? 1 : 0) > 0;
-  if (!settings.has(key)) return lacks_bf16 ? DType::fp16 : preferred;
-  const DType named = precision_named(settings.text(key));
-  if (lacks_bf16 && named == DType::bf16) {
-    throw InputError(key + " is \"bf16\", which needs GPUs of compute capability 8.0 or later; use \"fp16\"");
-  }
-  return named;
-}
-
-void try_attention(const Context& context, const models::TransformerConfig& config) {
-  Device& device = context.device();
-  context.world.together([&] {
-    blaming("model.dim_head", [&] {
-      device.run(ops::Attention{.qkv = device.zeros(DType::fp32, 1, 3 * config.dim_head),
-                                .out = device.empty(DType::fp32, 1, config.dim_head),
-                                .log_sum_exp = device.empty(DType::fp32, 1, 1),
-                                .shape = {1, 1, 1, config.dim_head},
-                                .pattern = {.prefix = 1}});
-    });
-  });
-}
-
-int64_t spare_bytes(const Context& context) { return real_limits(context, {}).device; }
-
-void require_room(const Context& context, const std::string& subject, int64_t device_bytes,
-                  int64_t host_bytes) {
-  if (const auto lacking =
-          shortfall({device_bytes, host_bytes}, real_limits(context, {}), context.backend.on_gpu))
-    throw InputError(subject + " does not fit: each rank needs " + *lacking);
-}
 
 zero::EngineOptions frozen_placement(const Context& context, const config::Settings& settings,
                                      nn::ParameterSet& parameters, DType precision, int64_t working_bytes) {

@@ -13,6 +13,7 @@
 #include "tasks/formats/dalle_pytorch_export.hpp"
 #include "tasks/formats/export_record.hpp"
 #include "tasks/image_tokenizer.hpp"
+#include "tasks/open_model.hpp"
 
 namespace dalle::tasks {
 namespace {

@@ -11,6 +11,7 @@
 #include "io/streams.hpp"
 #include "io/token_file.hpp"
 #include "tasks/formats/model_formats.hpp"
+#include "tasks/open_model.hpp"
 
 namespace dalle::tasks {
 namespace {

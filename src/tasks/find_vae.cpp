@@ -8,6 +8,7 @@
 #include "io/file_system.hpp"
 #include "io/run_folder.hpp"
 #include "tasks/formats/model_formats.hpp"
+#include "tasks/open_model.hpp"
 
 namespace dalle::tasks {
 namespace {

@@ -8,8 +8,8 @@
 #include "kernels/counting_device.hpp"
 #include "nn/inference.hpp"
 #include "nn/local_units.hpp"
-#include "tasks/device_fit.hpp"
 #include "tasks/picture_feed.hpp"
+#include "tasks/room.hpp"
 #include "tasks/vae_config.hpp"
 #include "zero/checkpoint.hpp"
 

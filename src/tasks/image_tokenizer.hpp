@@ -7,6 +7,7 @@
 #include "io/picture.hpp"
 #include "models/dalle/dalle.hpp"
 #include "models/vae/discrete_vae.hpp"
+#include "tasks/context.hpp"
 #include "tasks/pretrained_vaes.hpp"
 #include "tasks/stored_model.hpp"
 #include "zero/engine.hpp"

@@ -1,6 +1,8 @@
 #include "tasks/encoding/into_run.hpp"
+#include "tasks/recipes.hpp"
 #include "tasks/tasks.hpp"
 #include "tasks/training/run_export.hpp"
+#include "tasks/training/run_sources.hpp"
 #include "tasks/unused_keys.hpp"
 
 namespace dalle::tasks {

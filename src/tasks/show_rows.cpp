@@ -16,6 +16,7 @@
 #include "tasks/find_vae.hpp"
 #include "tasks/image_tokenizer.hpp"
 #include "tasks/keep_aside.hpp"
+#include "tasks/open_model.hpp"
 
 namespace dalle::tasks {
 namespace {

@@ -1,31 +1,8 @@
 #include "tasks/stored_model.hpp"
 
-#include <algorithm>
-#include <cmath>
-#include <optional>
-#include <utility>
-
-#include "base/error.hpp"
 #include "io/file_system.hpp"
-#include "io/tensor_files/tensor_file.hpp"
-#include "tasks/choose_checkpoint.hpp"
-#include "tasks/formats/model_formats.hpp"
 
 namespace dalle::tasks {
-namespace fs = std::filesystem;
-namespace {
-
-StoredModel with_settings(io::CheckpointReader checkpoint) {
-  auto settings =
-      config::Settings::from_toml(checkpoint.string(stored::kConfig), checkpoint.folder().string());
-  return {std::move(checkpoint), std::move(settings)};
-}
-
-fs::path checkpoint_at(const fs::path& path) {
-  return choose_checkpoint(io::path_exists(path) ? path : run_in_place_of(path).value_or(path));
-}
-
-}  // namespace
 
 std::string model_kind(config::Task task) {
   return task == config::Task::train_vae ? "vae" : task == config::Task::train_clip ? "clip" : "dalle";
@@ -36,90 +13,6 @@ bool StoredModel::is_foreign() const { return checkpoint.has_attribute(stored::k
 bool StoredModel::carries_vae() const {
   if (const io::ModelView* view = checkpoint.view()) return static_cast<bool>(view->vae);
   return io::path_exists(checkpoint.folder() / stored::kVaeFolder);
-}
-
-StoredModel read_model(const fs::path& path, const fs::path& vae_config) {
-  if (needs_import(path)) return with_settings(io::CheckpointReader(import_model(path, vae_config)));
-  return with_settings(io::CheckpointReader(checkpoint_at(path)));
-}
-
-StoredModel read_carried_vae(const StoredModel& model, const fs::path& vae_config) {
-  if (!model.carries_vae()) throw InputError(model.name() + " carries no VAE");
-  const io::ModelView* view = model.checkpoint.view();
-  return with_settings(view != nullptr
-                           ? io::CheckpointReader(view->vae(vae_config))
-                           : io::CheckpointReader(model.checkpoint.folder() / stored::kVaeFolder));
-}
-
-bool have_same_weights(const StoredModel& one, const StoredModel& other) {
-  const auto close = [](float a, float b) { return std::abs(a - b) <= 0x1p-7F * std::abs(a) + 0x1p-24F; };
-  const auto same = [&](const auto& first, const auto& second) {
-    bool equal = first.first == second.first && first.second.shape() == second.second.shape();
-    if (!equal) return false;
-    std::vector<float> block;
-    int64_t done = 0;
-    first.second.for_each_block([&](std::span<const float> values) {
-      block.resize(values.size());
-      second.second.read(std::exchange(done, done + std::ssize(values)), block);
-      equal = equal && std::ranges::equal(values, block, close);
-    });
-    return equal;
-  };
-  return std::ranges::equal(one.checkpoint.tensors(stored::kWeights),
-                            other.checkpoint.tensors(stored::kWeights), same);
-}
-
-fs::path vae_config_path(const config::Settings& settings) {
-  return settings.has("vae.config") ? settings.path("vae.config") : fs::path();
-}
-
-StoredModel open_model(const Context& context, const fs::path& path, const fs::path& vae_config) {
-  // Rank 0 chooses, since a run that is still training may publish a newer checkpoint at any moment.
-  std::string chosen;
-  context.world.on_root([&] { chosen = needs_import(path) ? path : checkpoint_at(path); });
-  chosen = context.world.broadcast(chosen);
-  std::optional<StoredModel> model;
-  context.world.together([&] {
-    model = read_model(chosen, vae_config);
-    // Other formats have no checksum for each range that a rank reads, so one rank checks the whole.
-    if (context.world.is_root() && model->checkpoint.view() != nullptr) model->checkpoint.verify();
-  });
-  if (model->checkpoint.has_attribute(stored::kWarning))
-    context.console.warning(io::message_about(model->name(), model->checkpoint.string(stored::kWarning)));
-  return std::move(*model);
-}
-
-StoredModel open_model(const Context& context, const fs::path& path, std::string_view key,
-                       config::Task trained_by, const fs::path& vae_config) {
-  std::optional<StoredModel> model;
-  try {
-    model = open_model(context, path, vae_config);
-    if (trained_by == config::Task::train_vae) {
-      if (auto vae = open_carried_vae(context, *model, vae_config)) model = std::move(vae);
-    }
-  } catch (const InputError& error) {
-    throw InputError(std::string(key) + ": " + error.what());
-  }
-  if (model->settings.task() != trained_by) {
-    throw InputError(std::string(key) + ": " + model->name() + " was made by " +
-                     std::string(task_name(model->settings.task())) + ", but a model from " +
-                     std::string(task_name(trained_by)) + " is needed");
-  }
-  return std::move(*model);
-}
-
-std::optional<StoredModel> open_carried_vae(const Context& context, const StoredModel& model,
-                                            const fs::path& vae_config) {
-  std::string carries;
-  context.world.on_root([&] { carries = model.carries_vae() ? "yes" : ""; });
-  if (context.world.broadcast(carries).empty()) return std::nullopt;
-  std::optional<StoredModel> vae;
-  context.world.together([&] { vae = read_carried_vae(model, vae_config); });
-  return vae;
-}
-
-DType precision_named(std::string_view name) {
-  return name == "bf16" ? DType::bf16 : name == "fp16" ? DType::fp16 : DType::fp32;
 }
 
 }  // namespace dalle::tasks

@@ -9,10 +9,7 @@ namespace dalle::tasks {
 /// Runs the task that the settings name. Before train_dalle it encodes pictures that have no token file.
 void run(const Context& context, config::Settings settings);
 
-void train_vae(const Context& context, config::Settings settings);
 void encode(const Context& context, const config::Settings& settings);
-void train_dalle(const Context& context, config::Settings settings);
-void train_clip(const Context& context, config::Settings settings);
 void generate(const Context& context, const config::Settings& settings);
 void evaluate(const Context& context, const config::Settings& settings);
 

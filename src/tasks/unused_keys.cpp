@@ -9,9 +9,9 @@
 #include "config/text.hpp"
 #include "data/sources/source_kind.hpp"
 #include "io/file_system.hpp"
-#include "tasks/device_fit.hpp"
+#include "tasks/open_model.hpp"
+#include "tasks/precision.hpp"
 #include "tasks/pretrained_vaes.hpp"
-#include "tasks/stored_model.hpp"
 
 namespace dalle::tasks {
 namespace {

@@ -14,6 +14,7 @@
 #include "support/scratch_folder.hpp"
 #include "tasks/formats/pretrained_vae_files.hpp"
 #include "tasks/image_tokenizer.hpp"
+#include "tasks/open_model.hpp"
 
 namespace dalle::test {
 namespace {

@@ -10,6 +10,7 @@
 #include "io/tensor_files/torch_file.hpp"
 #include "program/program.hpp"
 #include "tasks/export.hpp"
+#include "tasks/open_model.hpp"
 
 namespace dalle::test {
 namespace {

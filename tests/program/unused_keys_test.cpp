@@ -8,7 +8,7 @@
 
 #include "config/text.hpp"
 #include "program/program.hpp"
-#include "tasks/stored_model.hpp"
+#include "tasks/open_model.hpp"
 
 namespace dalle::test {
 namespace {

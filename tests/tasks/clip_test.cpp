@@ -21,6 +21,7 @@
 #include "tasks/clip/contrastive_loss.hpp"
 #include "tasks/evaluate/classes.hpp"
 #include "tasks/evaluate/retrieval.hpp"
+#include "tasks/open_model.hpp"
 #include "zero/checkpoint.hpp"
 
 namespace dalle::tasks {

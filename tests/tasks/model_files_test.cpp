@@ -13,8 +13,8 @@
 #include "tasks/export.hpp"
 #include "tasks/formats/importing.hpp"
 #include "tasks/inspect.hpp"
+#include "tasks/open_model.hpp"
 #include "tasks/stored_logits.hpp"
-#include "tasks/stored_model.hpp"
 
 namespace dalle::tasks {
 namespace {

@@ -7,7 +7,7 @@
 #include "models/dalle/decoder.hpp"
 #include "nn/local_units.hpp"
 #include "tasks/dalle_config.hpp"
-#include "tasks/stored_model.hpp"
+#include "tasks/open_model.hpp"
 
 namespace dalle::test {
 namespace {

@@ -4,7 +4,6 @@
 #include <utility>
 
 #include "tasks/clip/contrastive_loss.hpp"
-#include "tasks/picture_feed.hpp"
 
 namespace dalle::tasks {
 namespace {
@@ -67,13 +66,6 @@ void run_clip(const models::Clip& model, const std::function<ClipInputs(comm::Ra
     features.text.gradient.add(device, gradients.text);
     features.pictures.gradient.add(device, gradients.pictures);
   });
-}
-
-void rehearse_clip(const models::Clip& model, nn::Pass& pass, int64_t samples) {
-  const models::ClipConfig& config = model.config();
-  run_towers(model, pass,
-             {std::vector<int32_t>(samples * config.text_length, config.end_token == 1 ? 0 : 1),
-              rehearsal_pixels(pass, samples, config.image_size, config.channels)});
 }
 
 double clip_loss(std::span<const double> totals, int64_t batch_size) {

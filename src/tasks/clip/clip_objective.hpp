@@ -20,9 +20,6 @@ std::vector<comm::Range> clip_loading_order(std::span<const comm::Range> micro_b
 void run_clip(const models::Clip& model, const std::function<ClipInputs(comm::Range)>& load,
               const Passes& passes, const LossTotals& totals);
 
-/// One training pass on made-up samples whose captions have the full length, for a dry run.
-void rehearse_clip(const models::Clip& model, nn::Pass& pass, int64_t samples);
-
 double clip_loss(std::span<const double> totals, int64_t batch_size);
 /// The learnt scale that the batch met.
 double clip_scale(std::span<const double> totals, int64_t batch_size);

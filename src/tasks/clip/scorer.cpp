@@ -9,11 +9,11 @@
 #include "kernels/counting_device.hpp"
 #include "nn/local_units.hpp"
 #include "tasks/clip/clip_config.hpp"
-#include "tasks/clip/clip_objective.hpp"
 #include "tasks/clip/stored_clip.hpp"
-#include "tasks/device_fit.hpp"
 #include "tasks/format.hpp"
+#include "tasks/open_model.hpp"
 #include "tasks/picture_feed.hpp"
+#include "tasks/room.hpp"
 #include "zero/checkpoint.hpp"
 
 namespace dalle::tasks {

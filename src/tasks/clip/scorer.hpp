@@ -8,6 +8,7 @@
 #include "data/text_tokenizer.hpp"
 #include "io/picture.hpp"
 #include "models/clip/clip.hpp"
+#include "tasks/context.hpp"
 #include "tasks/stored_model.hpp"
 #include "zero/engine.hpp"
 

@@ -1,7 +1,8 @@
 #include "tasks/clip/stored_clip.hpp"
 
-#include "tasks/device_fit.hpp"
 #include "tasks/find_tokenizer.hpp"
+#include "tasks/picture_feed.hpp"
+#include "tasks/precision.hpp"
 
 namespace dalle::tasks {
 
@@ -19,7 +20,15 @@ std::unique_ptr<data::TextTokenizer> find_clip_tokenizer(const Context& context,
 
 void try_towers(const Context& context, const models::ClipConfig& config) {
   for (const models::TowerConfig& tower : {config.text, config.visual})
-    try_attention(context, {tower.dim, tower.depth, tower.heads, config.head_dim(tower)});
+    try_attention(context, config.head_dim(tower));
+}
+
+void rehearse_clip(const models::Clip& model, nn::Pass& pass, int64_t samples) {
+  const models::ClipConfig& config = model.config();
+  const Tensor pixels = rehearsal_pixels(pass, samples, config.image_size, config.channels);
+  const nn::Var text = model.scaled_text_embeddings(
+      pass, std::vector<int32_t>(samples * config.text_length, config.end_token == 1 ? 0 : 1));
+  model.picture_embeddings(pass, pixels);
 }
 
 }  // namespace dalle::tasks

@@ -3,7 +3,8 @@
 #include <memory>
 
 #include "data/text_tokenizer.hpp"
-#include "models/clip/config.hpp"
+#include "models/clip/clip.hpp"
+#include "tasks/context.hpp"
 #include "tasks/stored_model.hpp"
 
 /// What training, scoring and evaluation all do before they use a CLIP.
@@ -17,5 +18,8 @@ std::unique_ptr<data::TextTokenizer> find_clip_tokenizer(const Context& context,
 
 /// Throws InputError if a device cannot compute these towers' attention. Collective.
 void try_towers(const Context& context, const models::ClipConfig& config);
+
+/// One training pass on made-up samples whose captions have the full length, for a dry run.
+void rehearse_clip(const models::Clip& model, nn::Pass& pass, int64_t samples);
 
 }  // namespace dalle::tasks

@@ -8,10 +8,10 @@
 #include "tasks/clip/contrastive_loss.hpp"
 #include "tasks/clip/stored_clip.hpp"
 #include "tasks/datasets/training_data.hpp"
-#include "tasks/device_fit.hpp"
 #include "tasks/find_tokenizer.hpp"
 #include "tasks/learn_tokenizer.hpp"
-#include "tasks/tasks.hpp"
+#include "tasks/recipes.hpp"
+#include "tasks/room.hpp"
 #include "tasks/training/training.hpp"
 
 namespace dalle::tasks {

@@ -13,14 +13,15 @@
 #include "io/file_system.hpp"
 #include "tasks/dalle_config.hpp"
 
-#include "tasks/device_fit.hpp"
 #include "tasks/encoding/earlier_tokens.hpp"
 #include "tasks/encoding/encode.hpp"
 #include "tasks/find_vae.hpp"
 #include "tasks/format.hpp"
 #include "tasks/keep_aside.hpp"
 #include "tasks/plan/planned_model.hpp"
+#include "tasks/precision.hpp"
 #include "tasks/training/earlier_vae.hpp"
+#include "tasks/training/run_sources.hpp"
 #include "tasks/training/training_settings.hpp"
 
 namespace dalle::tasks {
@@ -28,7 +29,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* kTokens = "tokens.h5";
 constexpr const char* kMarks = ".tokens.source.h5";
 
 void set_unless_given(config::Settings& settings, const char* key, const config::Value& value) {
@@ -75,7 +75,7 @@ void check_training(const Context& context, config::Settings settings, const Run
     history.check_changes(settings, resumed->checkpoint.string(stored::kDataFingerprint));
   }
   models::Dalle model(dalle_config(settings));
-  try_attention(context, model.config().transformer);
+  try_attention(context, model.config().transformer.dim_head);
   check_fit(context, settings, {&model.parameters(), std::bind_front(rehearse_dalle, model.config())});
 }
 
@@ -107,19 +107,6 @@ void keep_earlier_tokens(const fs::path& tokens, Console& console) {
 
 }  // namespace
 
-bool has_source_of_own_tokens(const config::Settings& settings) {
-  if (!settings.has("data.source") || !settings.has("data.tokens")) return false;
-  const std::vector<fs::path> files = settings.paths("data.tokens");
-  if (files.size() > 1 ||
-      !io::status_of(files.front()).is_same_file(io::status_of(settings.path("output") / kTokens)))
-    return false;
-  try {
-    return !data::existing_matches(settings.text("data.source")).empty();
-  } catch (const FileSystemError&) {
-    return false;  // A run that was handed on may name a folder that is closed to this user.
-  }
-}
-
 fs::path encode_into_run(const Context& context, config::Settings settings) {
   // Training prints these notices itself.
   Console silent(false);
@@ -127,7 +114,7 @@ fs::path encode_into_run(const Context& context, config::Settings settings) {
   const RunHistory history(quiet, settings);
   const StoredModel* resumed = history.resumed();
 
-  fs::path tokens = settings.path("output") / kTokens;
+  fs::path tokens = settings.path("output") / kOwnTokens;
   config::Settings encoding = settings.for_task(config::Task::encode);
   encoding.set("output", tokens.string());
   encoding.set("overwrite", true);

@@ -9,10 +9,10 @@
 #include "base/file_system_error.hpp"
 #include "tasks/clip/scorer.hpp"
 #include "tasks/clip/stored_clip.hpp"
-#include "tasks/device_fit.hpp"
 #include "tasks/evaluate/classes.hpp"
 #include "tasks/evaluate/picture_set.hpp"
 #include "tasks/evaluate/retrieval.hpp"
+#include "tasks/precision.hpp"
 
 namespace dalle::tasks {
 namespace {

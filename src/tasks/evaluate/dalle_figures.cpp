@@ -12,6 +12,8 @@
 #include "tasks/find_tokenizer.hpp"
 #include "tasks/find_vae.hpp"
 #include "tasks/generation/painter.hpp"
+#include "tasks/precision.hpp"
+#include "tasks/room.hpp"
 #include "tasks/training/dalle_objective.hpp"
 #include "zero/checkpoint.hpp"
 
@@ -24,7 +26,7 @@ class DalleTest {
       : context_(evaluation.context),
         settings_(evaluation.settings),
         model_(dalle_config(evaluation.model.settings)) {
-    try_attention(context_, model_.config().transformer);
+    try_attention(context_, model_.config().transformer.dim_head);
     const bool from_pictures = settings_.has("data.source") && !settings_.has("data.tokens");
     const bool draws = settings_.has("evaluate.clip");
     if (!from_pictures) samples_ = read_token_files(evaluation, model_.config());

@@ -13,6 +13,7 @@
 #include "tasks/evaluate/evaluation.hpp"
 #include "tasks/format.hpp"
 #include "tasks/keep_aside.hpp"
+#include "tasks/open_model.hpp"
 #include "tasks/tasks.hpp"
 #include "tasks/unused_keys.hpp"
 

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "tasks/context.hpp"
 #include "tasks/datasets/sample_record.hpp"
 #include "tasks/in_turns.hpp"
 #include "tasks/stored_model.hpp"

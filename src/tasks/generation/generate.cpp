@@ -15,7 +15,10 @@
 #include "tasks/format.hpp"
 #include "tasks/formats/model_formats.hpp"
 #include "tasks/generation/gallery.hpp"
+#include "tasks/open_model.hpp"
 #include "tasks/plan/limits.hpp"
+#include "tasks/precision.hpp"
+#include "tasks/room.hpp"
 #include "tasks/tasks.hpp"
 #include "zero/checkpoint.hpp"
 
@@ -202,7 +205,7 @@ void generate(const Context& context, const config::Settings& settings) {
   const io::CheckpointReader& checkpoint = trained.checkpoint;
   models::Dalle model(dalle_config(trained.settings));
   const models::DalleConfig& config = model.config();
-  try_attention(context, config.transformer);
+  try_attention(context, config.transformer.dim_head);
 
   const auto tokenizer = find_tokenizer(
       context, settings,

@@ -2,15 +2,13 @@
 
 #include <algorithm>
 #include <functional>
-#include <limits>
 #include <vector>
 
+#include "tasks/room.hpp"
 #include "tasks/training/objective.hpp"
 
 /// Training steps of the real engine and model on devices that only count.
 namespace dalle::tasks {
-
-constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
 
 /// What a dry run needs of a model.
 struct Workload {
@@ -21,17 +19,6 @@ struct Workload {
   int64_t batch_bytes = 0;
   /// Each micro-batch but one also makes a forward pass before the training passes, as in CLIP.
   bool looks_first = false;
-};
-
-/// Bytes on one rank, by zero::Tier.
-struct TierBytes {
-  int64_t device = 0;
-  int64_t host = 0;
-  int64_t disk = 0;
-
-  TierBytes operator+(const TierBytes& more) const {
-    return {device + more.device, host + more.host, disk + more.disk};
-  }
 };
 
 /// What a rank's batches take that a dry run does not see.

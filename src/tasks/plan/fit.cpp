@@ -14,7 +14,6 @@ namespace {
 
 using zero::Tier;
 
-constexpr int64_t kLargestReserve = int64_t{512} << 20;
 /// A chosen micro-batch stops short of the limit, since other programs want memory too.
 constexpr double kShareForActivations = 0.75;
 /// Whole weights of this size are no more than the buffers of offload itself.
@@ -27,10 +26,6 @@ constexpr std::array kOffloads{std::pair{Tier::device, Tier::device}, std::pair{
 
 /// The smallest micro-batch that needs no more passes than one of `size`.
 int64_t evened(int64_t samples, int64_t size) { return ceil_div(samples, ceil_div(samples, size)); }
-
-TierBytes by_memory(const TierBytes& bytes, bool on_gpu) {
-  return on_gpu ? bytes : TierBytes{bytes.device + bytes.host, 0, bytes.disk};
-}
 
 int64_t offloaded_bytes(const Workload& workload, const RunSetup& setup) {
   const TierBytes state = least_state_bytes(*workload.parameters, setup.layout, setup.optimizer);
@@ -63,19 +58,6 @@ std::optional<Fit> least_sharded_fit(const Workload& workload, RunSetup setup, c
 }
 
 }  // namespace
-
-int64_t less_reserve(int64_t free_bytes) { return free_bytes - std::min(free_bytes / 8, kLargestReserve); }
-
-std::optional<std::string> shortfall(TierBytes needed, const TierBytes& limits, bool on_gpu) {
-  needed = by_memory(needed, on_gpu);
-  for (const auto& [tier, name] : {std::pair{&TierBytes::device, on_gpu ? "GPU memory" : "memory"},
-                                   {&TierBytes::host, "host memory"},
-                                   {&TierBytes::disk, "disk space"}}) {
-    if (needed.*tier <= limits.*tier) continue;
-    return format_bytes(needed.*tier) + " of " + name + ", and " + format_bytes(limits.*tier) + " are free";
-  }
-  return std::nullopt;
-}
 
 void check_stated_limits(const Workload& workload, const RunSetup& setup) {
   limits::kPassTokens.check("train.micro_batch_size = " + std::to_string(setup.micro_batch_size),

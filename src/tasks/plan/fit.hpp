@@ -9,13 +9,6 @@
 /// What fits in given amounts of memory. The answers depend on nothing else, so all ranks come to the same.
 namespace dalle::tasks {
 
-/// What is left of free memory after a reserve for the back ends' scratch space.
-int64_t less_reserve(int64_t free_bytes);
-
-/// "3.20 GiB of GPU memory, and 1.50 GiB are free", or nothing if the bytes are within the limits. A
-/// CPU's host memory is its device's.
-std::optional<std::string> shortfall(TierBytes needed, const TierBytes& limits, bool on_gpu);
-
 /// Throws InputError for a setup that is past a stated limit, and whose dry run might take hours.
 void check_stated_limits(const Workload& workload, const RunSetup& setup);
 

@@ -16,10 +16,6 @@ zero::Tier tier_in(const config::Settings& settings, const char* key) {
   return zero::Tier::device;
 }
 
-int64_t least(const comm::World& world, int64_t bytes) {
-  return static_cast<int64_t>(world.min(static_cast<double>(bytes)));
-}
-
 int64_t disk_share(const Context& context, const std::filesystem::path& folder) {
   if (folder.empty()) {
     throw InputError(
@@ -33,7 +29,8 @@ int64_t disk_share(const Context& context, const std::filesystem::path& folder) 
     context.console.warning("zero.nvme_path: " + folder.string() +
                             " is a tmpfs, so its swap files take memory");
   }
-  return least(context.world, space.free_bytes / context.world.local_size());
+  return static_cast<int64_t>(
+      context.world.min(static_cast<double>(space.free_bytes) / context.world.local_size()));
 }
 
 }  // namespace
@@ -49,10 +46,9 @@ zero::Offload offload_of(const config::Settings& settings) {
 }
 
 TierBytes real_limits(const Context& context, const zero::Offload& offload) {
-  Device& device = context.device();
-  return {less_reserve(least(context.world, device.available_bytes())),
-          less_reserve(least(context.world, device.host().available_bytes())),
-          offload.uses(zero::Tier::disk) ? disk_share(context, offload.folder) : kNoLimit};
+  TierBytes limits = memory_limits(context);
+  if (offload.uses(zero::Tier::disk)) limits.disk = disk_share(context, offload.folder);
+  return limits;
 }
 
 }  // namespace dalle::tasks

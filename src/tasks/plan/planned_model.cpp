@@ -10,9 +10,12 @@
 #include "tasks/clip/clip_config.hpp"
 #include "tasks/clip/clip_objective.hpp"
 #include "tasks/clip/contrastive_loss.hpp"
+#include "tasks/clip/stored_clip.hpp"
 #include "tasks/dalle_config.hpp"
 #include "tasks/image_tokenizer.hpp"
+#include "tasks/open_model.hpp"
 #include "tasks/picture_feed.hpp"
+#include "tasks/precision.hpp"
 #include "tasks/training/run_history.hpp"
 #include "tasks/vae_config.hpp"
 

@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "io/file_system.hpp"
 #include "io/run_folder.hpp"
+#include "tasks/open_model.hpp"
 
 namespace dalle::tasks {
 namespace {

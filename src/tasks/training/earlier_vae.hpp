@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "tasks/context.hpp"
 #include "tasks/stored_model.hpp"
 
 namespace dalle::tasks {

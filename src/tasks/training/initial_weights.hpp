@@ -1,5 +1,6 @@
 #pragma once
 
+#include "tasks/context.hpp"
 #include "tasks/stored_model.hpp"
 #include "zero/engine.hpp"
 

@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "base/error.hpp"
+#include "tasks/open_model.hpp"
 
 namespace dalle::tasks {
 namespace {

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "io/contact_sheet.hpp"
+#include "tasks/context.hpp"
 #include "tasks/stored_model.hpp"
 #include "tasks/watch/metrics_log.hpp"
 #include "zero/engine.hpp"

@@ -5,6 +5,7 @@
 #include "io/file.hpp"
 #include "io/file_system.hpp"
 #include "tasks/message.hpp"
+#include "tasks/open_model.hpp"
 #include "tasks/training/milestones.hpp"
 #include "tasks/training/run_record.hpp"
 #include "tasks/training/skipped_batches.hpp"

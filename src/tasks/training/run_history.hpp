@@ -5,6 +5,7 @@
 
 #include "io/job_lock.hpp"
 #include "io/run_folder.hpp"
+#include "tasks/context.hpp"
 #include "tasks/stored_model.hpp"
 
 namespace dalle::tasks {

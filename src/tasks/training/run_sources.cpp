@@ -6,10 +6,12 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/file_system_error.hpp"
 #include "config/recorded_paths.hpp"
 #include "config/values.hpp"
-#include "tasks/encoding/into_run.hpp"
-#include "tasks/stored_model.hpp"
+#include "data/path_pattern.hpp"
+#include "io/file_system.hpp"
+#include "tasks/open_model.hpp"
 #include "tasks/training/run_record.hpp"
 
 namespace dalle::tasks {
@@ -74,6 +76,19 @@ void add_run_sources(config::Sources& sources) {
   if (newest && newest->settings.task() == given.task())
     sources.checkpoint = {newest->name(),
                           config::relocated(newest->settings, given.path("output")).to_toml()};
+}
+
+bool has_source_of_own_tokens(const config::Settings& settings) {
+  if (!settings.has("data.source") || !settings.has("data.tokens")) return false;
+  const std::vector<fs::path> files = settings.paths("data.tokens");
+  if (files.size() > 1 ||
+      !io::status_of(files.front()).is_same_file(io::status_of(settings.path("output") / kOwnTokens)))
+    return false;
+  try {
+    return !data::existing_matches(settings.text("data.source")).empty();
+  } catch (const FileSystemError&) {
+    return false;  // A run that was handed on may name a folder that is closed to this user.
+  }
 }
 
 }  // namespace dalle::tasks

@@ -8,4 +8,11 @@ namespace dalle::tasks {
 /// and the settings of the checkpoint that training continues from. In this process alone.
 void add_run_sources(config::Sources& sources);
 
+/// In a run folder: what train_dalle makes of data.source.
+constexpr const char* kOwnTokens = "tokens.h5";
+
+/// Whether data.tokens is the file that the run made of data.source, and that source is at hand to be
+/// compared with it. For one rank.
+bool has_source_of_own_tokens(const config::Settings& settings);
+
 }  // namespace dalle::tasks

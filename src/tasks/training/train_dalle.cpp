@@ -8,13 +8,14 @@
 #include "models/dalle/decoder.hpp"
 #include "tasks/dalle_config.hpp"
 #include "tasks/datasets/training_data.hpp"
-#include "tasks/device_fit.hpp"
 #include "tasks/find_tokenizer.hpp"
 #include "tasks/find_vae.hpp"
 #include "tasks/generation/painter.hpp"
 #include "tasks/plan/fit.hpp"
 #include "tasks/plan/planned_model.hpp"
-#include "tasks/tasks.hpp"
+#include "tasks/precision.hpp"
+#include "tasks/recipes.hpp"
+#include "tasks/room.hpp"
 #include "tasks/training/dalle_objective.hpp"
 #include "tasks/training/earlier_vae.hpp"
 #include "tasks/training/training.hpp"
@@ -46,7 +47,7 @@ class DalleCourse : public Course {
                                   model_.config().num_text_tokens)),
         data_(context, settings, history, tokens_) {
     tokens_.hold_out(data_.hold_out());
-    try_attention(context, model_.config().transformer);
+    try_attention(context, model_.config().transformer.dim_head);
     const StoredModel* origin = history.resumed() != nullptr ? history.resumed() : history.initial();
     const std::optional<StoredModel> carrier =
         earlier_checkpoint_with_vae(context, settings, history.resumed());

@@ -5,11 +5,11 @@
 
 #include "base/error.hpp"
 #include "config/text.hpp"
-#include "tasks/device_fit.hpp"
 #include "tasks/format.hpp"
 #include "tasks/plan/batch_cost.hpp"
 #include "tasks/plan/fit.hpp"
 #include "tasks/plan/limits.hpp"
+#include "tasks/precision.hpp"
 #include "tasks/training/step_options.hpp"
 
 namespace dalle::tasks {

@@ -19,7 +19,7 @@
 #include "io/run_folder.hpp"
 #include "io/token_file.hpp"
 #include "program/runs/run_folders.hpp"
-#include "tasks/stored_model.hpp"
+#include "tasks/open_model.hpp"
 
 namespace dalle::test {
 namespace {

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "tasks/context.hpp"
+#include "tasks/stored_model.hpp"
+
+namespace dalle::tasks {
+
+/// Opens the model that `path` names, in this process alone. `vae_config` is a VQGAN's YAML file, or empty.
+StoredModel read_model(const std::filesystem::path& path, const std::filesystem::path& vae_config = {});
+/// The VAE of a model that carries one, in this process alone.
+StoredModel read_carried_vae(const StoredModel& model, const std::filesystem::path& vae_config = {});
+
+/// Whether two models have the same weights, but for the rounding of either to 16 bits.
+bool have_same_weights(const StoredModel& one, const StoredModel& other);
+
+/// The value of vae.config, or empty.
+std::filesystem::path vae_config_path(const config::Settings& settings);
+
+/// Opens the model that `path` names, on every rank. Collective.
+StoredModel open_model(const Context& context, const std::filesystem::path& path,
+                       const std::filesystem::path& vae_config = {});
+/// The same, for a setting that must name a model trained by `trained_by`. Where a VAE is needed, a DALL-E
+/// model stands for the one that it carries.
+StoredModel open_model(const Context& context, const std::filesystem::path& path, std::string_view key,
+                       config::Task trained_by, const std::filesystem::path& vae_config = {});
+
+/// The VAE that `model` carries, if any. Collective.
+std::optional<StoredModel> open_carried_vae(const Context& context, const StoredModel& model,
+                                            const std::filesystem::path& vae_config = {});
+
+}  // namespace dalle::tasks

@@ -1,0 +1,37 @@
+#include "tasks/precision.hpp"
+
+#include "base/error.hpp"
+#include "tasks/blame.hpp"
+
+namespace dalle::tasks {
+
+DType precision_named(std::string_view name) {
+  return name == "bf16" ? DType::bf16 : name == "fp16" ? DType::fp16 : DType::fp32;
+}
+
+DType choose_precision(const Context& context, const config::Settings& settings, const std::string& key) {
+  // A GPU prefers fp16 only if it has no bf16.
+  const DType preferred = context.device().preferred_precision();
+  const bool lacks_bf16 = context.world.max(preferred == DType::fp16 ? 1 : 0) > 0;
+  if (!settings.has(key)) return lacks_bf16 ? DType::fp16 : preferred;
+  const DType named = precision_named(settings.text(key));
+  if (lacks_bf16 && named == DType::bf16) {
+    throw InputError(key + " is \"bf16\", which needs GPUs of compute capability 8.0 or later; use \"fp16\"");
+  }
+  return named;
+}
+
+void try_attention(const Context& context, int64_t dim_head) {
+  Device& device = context.device();
+  context.world.together([&] {
+    blaming("model.dim_head", [&] {
+      device.run(ops::Attention{.qkv = device.zeros(DType::fp32, 1, 3 * dim_head),
+                                .out = device.empty(DType::fp32, 1, dim_head),
+                                .log_sum_exp = device.empty(DType::fp32, 1, 1),
+                                .shape = {1, 1, 1, dim_head},
+                                .pattern = {.prefix = 1}});
+    });
+  });
+}
+
+}  // namespace dalle::tasks
