@@ -10,11 +10,11 @@ target_link_libraries(bench_limits PRIVATE bench_support)
 add_executable(bench_sampling sampling.cpp)
 target_link_libraries(bench_sampling PRIVATE bench_support)
 add_executable(bench_step step.cpp workload.cpp)
-target_link_libraries(bench_step PRIVATE bench_support dalle_tasks)
+target_link_libraries(bench_step PRIVATE bench_support dalle_commands)
 
 # Times offload to disk and the host's Adam. offload.py runs it.
 add_executable(bench_offload offload.cpp)
-target_link_libraries(bench_offload PRIVATE bench_support dalle_tasks fmt::fmt)
+target_link_libraries(bench_offload PRIVATE bench_support dalle_commands fmt::fmt)
 
 # Times the start of training, and the loader, on token files that it writes.
 add_executable(bench_token_loader token_loader.cpp)
@@ -23,12 +23,12 @@ target_compile_definitions(bench_token_loader PRIVATE PROGRAM="$<TARGET_FILE:dal
 
 # Times the main thread's part in bringing pictures to a device.
 add_executable(bench_feed feed.cpp)
-target_link_libraries(bench_feed PRIVATE dalle_tasks dalle_host)
+target_link_libraries(bench_feed PRIVATE dalle_commands dalle_host)
 
 # Runs a published VAE on given pictures, and times its encoder. vqgan.py runs it.
 add_executable(bench_vqgan vqgan.cpp)
 target_include_directories(bench_vqgan PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(bench_vqgan PRIVATE dalle_tasks dalle_host)
+target_link_libraries(bench_vqgan PRIVATE dalle_commands dalle_host)
 
 # Times each operation. It has the main function, and a program adds open_device().
 add_library(kernel_benchmark OBJECT kernel_workloads.cpp kernels.cpp whole_step.cpp)

@@ -5,11 +5,11 @@
 #include <ctime>
 #include <vector>
 
+#include "data/picture_feed.hpp"
 #include "data/picture_loader.hpp"
 #include "kernels/counting_device.hpp"
 #include "kernels/host/host_device.hpp"
 #include "nn/pixels.hpp"
-#include "tasks/picture_feed.hpp"
 
 namespace dalle::bench {
 namespace {
@@ -26,7 +26,7 @@ double thread_milliseconds() {
 
 double median_milliseconds(Device& device) {
   const std::vector<float> half{0.5F};
-  tasks::PictureFeed<data::PictureBatch> feed(device, {kShape, kPictures, kBatches}, [](int64_t) {
+  data::PictureFeed<data::PictureBatch> feed(device, {kShape, kPictures, kBatches}, [](int64_t) {
     return data::PictureBatch{
         std::vector(kPictures, io::Picture::filled(kShape.size, kShape.size, kShape.channels))};
   });

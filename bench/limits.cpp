@@ -4,16 +4,16 @@
 
 #include <optional>
 
-#include "comm/backend.hpp"
 #include "machine.hpp"
 #include "program.hpp"
+#include "runtime/backend.hpp"
 
 namespace dalle::bench {
 namespace {
 
 void measure(const comm::World& world, const po::variables_map& options) {
   Turns turns(world, options);
-  const comm::Backend backend = comm::open_backend(world, {.device = comm::DeviceChoice::cpu});
+  const Backend backend = open_backend(world, {.device = DeviceChoice::cpu});
   Device& device = *backend.device;
   const auto size = [&](const char* name) { return options[name].as<int64_t>(); };
   std::optional<DiskMeter> disk;

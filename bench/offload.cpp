@@ -11,10 +11,10 @@
 
 #include "machine.hpp"
 #include "optim/adamw.hpp"
+#include "recipes/dalle/dalle_objective.hpp"
 #include "shapes.hpp"
-#include "tasks/training/dalle_objective.hpp"
-#include "tasks/training/stepper.hpp"
 #include "timing.hpp"
+#include "train/stepper.hpp"
 
 namespace dalle::bench {
 namespace {
@@ -28,10 +28,10 @@ struct Round {
   double ratio = 0;
 };
 
-void time_steps(const comm::World& world, const comm::Backend& backend, const std::filesystem::path& folder,
+void time_steps(const comm::World& world, const Backend& backend, const std::filesystem::path& folder,
                 const Shape& shape) {
   Device& device = *backend.device;
-  tasks::RandomTokenObjective objective(shape.model);
+  RandomTokenObjective objective(shape.model);
   const auto count = static_cast<double>(objective.parameters().count());
   zero::Engine plain(world, device, *backend.collectives, objective.parameters(), 0, DType::fp32);
   zero::Engine swapped(
@@ -45,7 +45,7 @@ void time_steps(const comm::World& world, const comm::Backend& backend, const st
     return seconds_for(device, [&] {
       plain.begin_step();
       objective.accumulate_gradients(1, {plain, batch, batch, {.training = true}},
-                                     {device.zeros(DType::fp64, 1, tasks::LossTotals::kCount)});
+                                     {device.zeros(DType::fp64, 1, LossTotals::kCount)});
       plain.end_step(device.zeros(DType::fp64, 1, 1));
     });
   };
@@ -53,11 +53,11 @@ void time_steps(const comm::World& world, const comm::Backend& backend, const st
   compute(4);
   const double wanted = disk.measure().seconds(8 * count, 4 * count);
   const int64_t batch = std::clamp<int64_t>(std::lround(4 * wanted / compute(4)), 1, 64);
-  tasks::Stepper stepper(swapped, objective,
-                         {.batch_size = batch,
-                          .micro_batch_size = batch,
-                          .clip_grad_norm = 0.5,
-                          .schedule = {.learning_rate = 3e-4}});
+  Stepper stepper(swapped, objective,
+                  {.batch_size = batch,
+                   .micro_batch_size = batch,
+                   .clip_grad_norm = 0.5,
+                   .schedule = {.learning_rate = 3e-4}});
   stepper.step(1, false);
   // Each step has its own bound, because a machine's speed drifts.
   std::vector<Round> rounds(kRounds);
@@ -106,7 +106,7 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   const std::vector<std::string> words(argv + 1, argv + argc);
   const comm::World world;
   try {
-    const comm::Backend backend = comm::open_backend(world, {.device = comm::DeviceChoice::cpu});
+    const Backend backend = open_backend(world, {.device = DeviceChoice::cpu});
     if (words.size() == 3 && words[0] == "step") {
       bench::time_steps(world, backend, words[1], bench::shape_named(words[2]));
     } else if (words.size() == 2 && words[0] == "adam") {

@@ -7,9 +7,9 @@
 
 #include <numeric>
 
-#include "comm/backend.hpp"
 #include "models/dalle/random_tokens.hpp"
 #include "program.hpp"
+#include "runtime/backend.hpp"
 #include "shapes.hpp"
 #include "timing.hpp"
 #include "zero/engine.hpp"
@@ -37,7 +37,7 @@ void measure(const comm::World& world, const po::variables_map& options) {
   Turns turns(world, options);
   const models::DalleConfig config = shape_named(options["shape"].as<std::string>()).model;
   const int64_t batch = options["batch"].as<int64_t>();
-  const comm::Backend backend = comm::open_backend(world, {});
+  const Backend backend = open_backend(world, {});
   Device& device = *backend.device;
   models::Dalle model(config);
   zero::Engine engine(world, device, *backend.collectives, model.parameters().freeze(), 0, DType::fp32);

@@ -8,11 +8,11 @@
 #include "machine.hpp"
 #include "optim/adamw.hpp"
 #include "program.hpp"
+#include "runtime/precision.hpp"
 #include "shapes.hpp"
-#include "tasks/open_model.hpp"
-#include "tasks/precision.hpp"
-#include "tasks/training/stepper.hpp"
+#include "store/open_model.hpp"
 #include "timing.hpp"
+#include "train/stepper.hpp"
 #include "workload.hpp"
 #include "zero/checkpoint.hpp"
 
@@ -28,7 +28,7 @@ class Trainer {
  public:
   Trainer(const comm::World& world, const po::variables_map& options)
       : world_(world),
-        backend_(comm::open_backend(world, {})),
+        backend_(open_backend(world, {})),
         workload_(make_workload({options["shape"].as<std::string>(), options["depth-factor"].as<int64_t>(),
                                  given<std::string>(options, "data")})),
         batch_(given<int64_t>(options, "batch").value_or(workload_.batch * world.size())),
@@ -42,7 +42,7 @@ class Trainer {
                   .clip_grad_norm = 0.5,
                   .schedule = {.learning_rate = 3e-4}}) {
     if (const auto weights = given<std::string>(options, "weights")) {
-      zero::load_state(engine_, tasks::read_model(*weights).checkpoint, zero::Load::weights);
+      zero::load_state(engine_, read_model(*weights).checkpoint, zero::Load::weights);
     } else {
       engine_.initialize(1);
     }
@@ -50,7 +50,7 @@ class Trainer {
 
   nlohmann::ordered_json step() {
     const int64_t sent_before = engine_.traffic().bytes_sent;
-    tasks::StepResult result;
+    StepResult result;
     const double seconds = seconds_for(device(), [&] {
       result = stepper_.step(++steps_, false);
       engine_.settle();
@@ -79,15 +79,15 @@ class Trainer {
   Device& device() const { return *backend_.device; }
   DType precision(const po::variables_map& options) const {
     const auto name = given<std::string>(options, "precision");
-    return name ? tasks::precision_named(*name) : device().preferred_precision();
+    return name ? precision_named(*name) : device().preferred_precision();
   }
 
   const comm::World& world_;
-  comm::Backend backend_;
+  Backend backend_;
   Workload workload_;
   int64_t batch_;
   zero::Engine engine_;
-  tasks::Stepper stepper_;
+  Stepper stepper_;
   int64_t steps_ = 0;
 };
 

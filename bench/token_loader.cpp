@@ -14,9 +14,9 @@
 
 #include "base/error.hpp"
 #include "base/random.hpp"
-#include "data/token_dataset.hpp"
-#include "io/file.hpp"
-#include "io/token_file_writer.hpp"
+#include "data/tokens/token_dataset.hpp"
+#include "io/fs/file.hpp"
+#include "io/tokens/writer.hpp"
 
 namespace dalle {
 namespace {

@@ -6,11 +6,11 @@
 #include <cstdio>
 
 #include "base/error.hpp"
-#include "io/file.hpp"
-#include "io/hdf5.hpp"
+#include "io/fs/file.hpp"
+#include "io/hdf5/hdf5.hpp"
 #include "kernels/host/host_device.hpp"
 #include "models/local_vae.hpp"
-#include "tasks/open_model.hpp"
+#include "store/open_model.hpp"
 #include "timing.hpp"
 
 namespace dalle::bench {
@@ -21,7 +21,7 @@ void run(const std::string& mode, const std::filesystem::path& model, const std:
   const auto device = make_host_device({.threads = threads});
   const auto given = io::hdf5::File::open(folder / "given.h5");
   const std::vector<float> pictures = given.dataset("pictures").read_floats();
-  test::LocalVae vae(*device, tasks::read_model(model), given.dataset("pictures").shape().at(1));
+  test::LocalVae vae(*device, read_model(model), given.dataset("pictures").shape().at(1));
   io::replace_file(folder / "codes", comm::to_bytes(vae.model->encode(vae.pass, vae.upload(pictures))));
   if (mode == "time") {
     std::printf("%f\n", seconds_for(*device, [&] { vae.model->encode(vae.pass, vae.upload(pictures)); }));

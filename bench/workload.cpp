@@ -1,9 +1,9 @@
 #include "workload.hpp"
 
-#include "io/hdf5.hpp"
+#include "io/hdf5/hdf5.hpp"
+#include "recipes/clip/clip_objective.hpp"
+#include "recipes/dalle/dalle_objective.hpp"
 #include "shapes.hpp"
-#include "tasks/clip/clip_objective.hpp"
-#include "tasks/training/dalle_objective.hpp"
 
 namespace dalle::bench {
 namespace {
@@ -21,9 +21,9 @@ std::vector<Value> rows_of(const std::vector<Value>& all, int64_t width, comm::R
 }
 
 /// Has nothing to say about a step but its loss.
-class QuietObjective : public tasks::Objective {
+class QuietObjective : public Objective {
  public:
-  std::vector<tasks::Metric> details(std::span<const double>, int64_t) override { return {}; }
+  std::vector<Metric> details(std::span<const double>, int64_t) override { return {}; }
   std::vector<std::string> sample_names() const override { return {}; }
 };
 
@@ -33,13 +33,13 @@ class GivenTokens : public QuietObjective {
       : model_(config), tokens_{read_ids(file, "text"), read_ids(file, "image")} {}
 
   nn::ParameterSet& parameters() override { return model_.parameters(); }
-  void accumulate_gradients(int64_t, const tasks::Passes& passes, const tasks::LossTotals& totals) override {
+  void accumulate_gradients(int64_t, const Passes& passes, const LossTotals& totals) override {
     const models::SequenceLayout& layout = model_.config().layout;
-    tasks::run_dalle(model_, rows_of(tokens_.text, layout.text_length, passes.own()),
-                     rows_of(tokens_.image, layout.image_length(), passes.own()), passes, totals);
+    run_dalle(model_, rows_of(tokens_.text, layout.text_length, passes.own()),
+              rows_of(tokens_.image, layout.image_length(), passes.own()), passes, totals);
   }
   double loss(std::span<const double> totals, int64_t batch_size) const override {
-    return tasks::dalle_loss(model_, totals, batch_size);
+    return dalle_loss(model_, totals, batch_size);
   }
 
  private:
@@ -76,20 +76,20 @@ class Pairs : public QuietObjective {
   }
 
   nn::ParameterSet& parameters() override { return model_.parameters(); }
-  void accumulate_gradients(int64_t, const tasks::Passes& passes, const tasks::LossTotals& totals) override {
+  void accumulate_gradients(int64_t, const Passes& passes, const LossTotals& totals) override {
     const models::ClipConfig& config = model_.config();
     if (pairs_.text.empty()) pairs_ = random_pairs(config, passes.batch_size);
     const auto load = [&](comm::Range part) {
       const comm::Range rows{passes.own().first + part.first, part.count};
       const std::vector<float> pixels = rows_of(pairs_.pixels, values_per_picture(config), rows);
-      return tasks::ClipInputs{
+      return ClipInputs{
           rows_of(pairs_.text, config.text_length, rows),
           passes.engine.device().upload(pixels, std::ssize(pixels) / config.channels, config.channels)};
     };
     run_clip(model_, load, passes, totals);
   }
   double loss(std::span<const double> totals, int64_t batch_size) const override {
-    return tasks::clip_loss(totals, batch_size);
+    return clip_loss(totals, batch_size);
   }
 
  private:
@@ -113,7 +113,7 @@ Workload make_workload(const WorkloadOptions& options) {
   if (options.data) {
     workload.objective = std::make_unique<GivenTokens>(config, io::hdf5::File::open(*options.data));
   } else {
-    workload.objective = std::make_unique<tasks::RandomTokenObjective>(config);
+    workload.objective = std::make_unique<RandomTokenObjective>(config);
   }
   return workload;
 }

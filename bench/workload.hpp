@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "tasks/training/objective.hpp"
+#include "train/objective.hpp"
 
 namespace dalle::bench {
 
@@ -19,7 +19,7 @@ struct WorkloadOptions {
 
 /// A DALL-E or a CLIP of a named shape, with its samples.
 struct Workload {
-  std::unique_ptr<tasks::Objective> objective;
+  std::unique_ptr<Objective> objective;
   /// For each rank.
   int64_t batch = 1;
   double flops_per_sample = 0;

@@ -1,14 +1,6 @@
-dalle_layer(io
-  USES base
-  LIBRARIES
-    HDF5::HDF5
-    JPEG::JPEG
-    LibArchive::LibArchive
-    MPI::MPI_CXX # A parallel build of HDF5 includes mpi.h.
-    nlohmann_json::nlohmann_json
-    PkgConfig::liburing
-    PkgConfig::utf8proc
-    PkgConfig::webp
-    PkgConfig::xxhash
-    PNG::PNG
-    ZLIB::ZLIB)
+add_library(dalle_io INTERFACE)
+# Lowest first.
+foreach(folder fs hdf5 image swap tensor_files checkpoint tokens)
+  add_subdirectory(${folder})
+  target_link_libraries(dalle_io INTERFACE dalle_io_${folder})
+endforeach()

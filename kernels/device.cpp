@@ -1,6 +1,6 @@
 #include "kernels/device.hpp"
 
-#include "kernels/flops.hpp"
+#include "kernels/ops/flops.hpp"
 
 namespace dalle {
 

@@ -8,8 +8,8 @@
 #include <string>
 #include <vector>
 
-#include "kernels/operation.hpp"
-#include "kernels/pool.hpp"
+#include "kernels/core/pool.hpp"
+#include "kernels/ops/operation.hpp"
 
 namespace dalle {
 

@@ -28,7 +28,7 @@ function(dalle_mpi_test name program ranks)
     LABELS "${test_LABELS}" TIMEOUT 900 PROCESSORS ${ranks} ENVIRONMENT "${mpi_environment};${test_ENVIRONMENT}")
 endfunction()
 
-foreach(folder base kernels cuda_sim io config comm nn data optim zero models tasks cli program install)
+foreach(folder base kernels cuda_sim io config comm nn data optim zero models cli program install)
   add_subdirectory(${folder})
 endforeach()
 

@@ -6,8 +6,8 @@
 #include "base/error.hpp"
 #include "data/parallel_for.hpp"
 #include "fashion_mnist.hpp"
-#include "io/file.hpp"
-#include "io/picture_file.hpp"
+#include "io/fs/file.hpp"
+#include "io/image/picture_file.hpp"
 
 namespace dalle::fashion {
 namespace {

@@ -7,11 +7,11 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
-#include "data/caption.hpp"
 #include "data/parallel_for.hpp"
+#include "data/text/caption.hpp"
 #include "fashion_mnist.hpp"
-#include "io/file.hpp"
-#include "io/picture_file.hpp"
+#include "io/fs/file.hpp"
+#include "io/image/picture_file.hpp"
 
 namespace dalle::fashion {
 namespace {

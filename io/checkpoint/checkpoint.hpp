@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "io/attributes.hpp"
-#include "io/tensor_view.hpp"
+#include "io/hdf5/attributes.hpp"
+#include "io/tensor_files/tensor_view.hpp"
 
 /// What the writer and the reader of checkpoints share. doc/files.md describes the format.
 namespace dalle::io {

@@ -1,4 +1,4 @@
-#include "io/checkpoint_index.hpp"
+#include "io/checkpoint/index.hpp"
 
 #include <algorithm>
 #include <array>
@@ -10,9 +10,9 @@
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
-#include "io/checksum.hpp"
-#include "io/file.hpp"
-#include "io/hdf5.hpp"
+#include "io/fs/checksum.hpp"
+#include "io/fs/file.hpp"
+#include "io/hdf5/hdf5.hpp"
 
 namespace dalle::io {
 namespace fs = std::filesystem;

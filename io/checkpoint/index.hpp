@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "io/checkpoint.hpp"
+#include "io/checkpoint/checkpoint.hpp"
 
 /// The bytes of checkpoint.h5, for the checkpoint writer and reader.
 namespace dalle::io {

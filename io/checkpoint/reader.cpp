@@ -1,15 +1,15 @@
-#include "io/checkpoint_reader.hpp"
+#include "io/checkpoint/reader.hpp"
 
 #include <algorithm>
 #include <optional>
 #include <utility>
 
 #include "base/error.hpp"
-#include "io/checkpoint_index.hpp"
-#include "io/checksum.hpp"
-#include "io/file.hpp"
-#include "io/file_system.hpp"
-#include "io/hdf5.hpp"
+#include "io/checkpoint/index.hpp"
+#include "io/fs/checksum.hpp"
+#include "io/fs/file.hpp"
+#include "io/fs/file_system.hpp"
+#include "io/hdf5/hdf5.hpp"
 
 namespace dalle::io {
 namespace fs = std::filesystem;

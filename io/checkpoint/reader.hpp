@@ -8,8 +8,8 @@
 #include <string_view>
 #include <vector>
 
-#include "io/checkpoint.hpp"
-#include "io/model_view.hpp"
+#include "io/checkpoint/checkpoint.hpp"
+#include "io/tensor_files/model_view.hpp"
 
 namespace dalle::io {
 

@@ -1,4 +1,4 @@
-#include "io/run_folder.hpp"
+#include "io/checkpoint/run_folder.hpp"
 
 #include <algorithm>
 #include <charconv>
@@ -7,9 +7,9 @@
 #include <string_view>
 
 #include "base/error.hpp"
-#include "io/checkpoint_reader.hpp"
-#include "io/file.hpp"
-#include "io/file_system.hpp"
+#include "io/checkpoint/reader.hpp"
+#include "io/fs/file.hpp"
+#include "io/fs/file_system.hpp"
 
 namespace dalle::io {
 namespace fs = std::filesystem;

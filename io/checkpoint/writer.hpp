@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "io/checkpoint.hpp"
-#include "io/file.hpp"
+#include "io/checkpoint/checkpoint.hpp"
+#include "io/fs/file.hpp"
 
 /// A save has three phases, each finished on all ranks before the next begins:
 ///  1. the first rank of each shard calls create_shard with the ranges of all ranks that share it;

@@ -1,4 +1,4 @@
-#include "io/checksum.hpp"
+#include "io/fs/checksum.hpp"
 
 #include <xxhash.h>
 

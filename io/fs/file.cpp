@@ -1,4 +1,4 @@
-#include "io/file.hpp"
+#include "io/fs/file.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -11,7 +11,7 @@
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
-#include "io/file_system.hpp"
+#include "io/fs/file_system.hpp"
 
 namespace dalle::io {
 namespace fs = std::filesystem;

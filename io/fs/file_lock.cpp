@@ -1,10 +1,10 @@
-#include "io/file_lock.hpp"
+#include "io/fs/file_lock.hpp"
 
 #include <fcntl.h>
 
 #include <cerrno>
 
-#include "io/file_system.hpp"
+#include "io/fs/file_system.hpp"
 
 namespace dalle::io {
 

@@ -1,4 +1,4 @@
-#include "io/file_system.hpp"
+#include "io/fs/file_system.hpp"
 
 #include <dirent.h>
 #include <sys/stat.h>

@@ -1,4 +1,4 @@
-#include "io/job_lock.hpp"
+#include "io/fs/job_lock.hpp"
 
 #include <fcntl.h>
 #include <sys/stat.h>
@@ -13,9 +13,9 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "io/file_lock.hpp"
-#include "io/file_system.hpp"
-#include "io/streams.hpp"
+#include "io/fs/file_lock.hpp"
+#include "io/fs/file_system.hpp"
+#include "io/fs/streams.hpp"
 
 namespace dalle::io {
 namespace {

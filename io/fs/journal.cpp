@@ -1,10 +1,10 @@
-#include "io/journal.hpp"
+#include "io/fs/journal.hpp"
 
 #include <span>
 
 #include "base/error.hpp"
-#include "io/checksum.hpp"
-#include "io/file_system.hpp"
+#include "io/fs/checksum.hpp"
+#include "io/fs/file_system.hpp"
 
 namespace dalle::io {
 namespace {

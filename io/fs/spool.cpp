@@ -1,4 +1,4 @@
-#include "io/spool.hpp"
+#include "io/fs/spool.hpp"
 
 #include <unistd.h>
 

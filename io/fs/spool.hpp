@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "io/file.hpp"
+#include "io/fs/file.hpp"
 
 namespace dalle::io {
 

@@ -1,11 +1,11 @@
-#include "io/streams.hpp"
+#include "io/fs/streams.hpp"
 
 #include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
 
-#include "io/file_system.hpp"
+#include "io/fs/file_system.hpp"
 
 namespace dalle::io {
 namespace {

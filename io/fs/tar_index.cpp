@@ -1,4 +1,4 @@
-#include "io/tar_index.hpp"
+#include "io/fs/tar_index.hpp"
 
 #include <archive.h>
 #include <archive_entry.h>

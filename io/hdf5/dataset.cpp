@@ -7,8 +7,8 @@
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
-#include "io/hdf5_library.hpp"
-#include "io/hdf5_storage.hpp"
+#include "io/hdf5/library.hpp"
+#include "io/hdf5/storage.hpp"
 
 namespace dalle::io::hdf5 {
 namespace {

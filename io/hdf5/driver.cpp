@@ -1,10 +1,10 @@
-#include "io/hdf5_driver.hpp"
+#include "io/hdf5/driver.hpp"
 
 #include <cerrno>
 #include <cstddef>
 #include <utility>
 
-#include "io/file_system.hpp"
+#include "io/fs/file_system.hpp"
 
 namespace dalle::io::hdf5 {
 namespace {

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <functional>
 
-#include "io/hdf5_library.hpp"
+#include "io/hdf5/library.hpp"
 
 /// Errors that may pass are retried below HDF5, or by opening a file afresh. No other call may be repeated: a
 /// failed read leaves half an object in HDF5's cache, which then denies that a dataset exists. The caller

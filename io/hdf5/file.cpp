@@ -1,8 +1,8 @@
 #include <cmath>
 
 #include "base/error.hpp"
-#include "io/hdf5_driver.hpp"
-#include "io/hdf5_library.hpp"
+#include "io/hdf5/driver.hpp"
+#include "io/hdf5/library.hpp"
 
 namespace dalle::io::hdf5 {
 namespace {

@@ -9,7 +9,7 @@
 #include <utility>
 #include <vector>
 
-#include "io/attributes.hpp"
+#include "io/hdf5/attributes.hpp"
 
 /// The part of HDF5 that our formats use, through its serial driver and with file locking off. Any thread may
 /// call it: one lock admits them in turn. A failure names the file and the object, and is an InputError in a

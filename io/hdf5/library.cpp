@@ -1,4 +1,4 @@
-#include "io/hdf5_library.hpp"
+#include "io/hdf5/library.hpp"
 
 #include <cerrno>
 #include <charconv>
@@ -7,7 +7,7 @@
 #include <type_traits>
 
 #include "base/error.hpp"
-#include "io/file_system.hpp"
+#include "io/fs/file_system.hpp"
 
 namespace dalle::io::hdf5 {
 namespace {

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "base/limits.hpp"
-#include "io/hdf5.hpp"
+#include "io/hdf5/hdf5.hpp"
 
 /// Shared by the sources that call HDF5, and included by nothing else.
 namespace dalle::io::hdf5 {

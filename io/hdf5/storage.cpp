@@ -1,4 +1,4 @@
-#include "io/hdf5_storage.hpp"
+#include "io/hdf5/storage.hpp"
 
 #include <algorithm>
 #include <array>
@@ -11,7 +11,7 @@
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
-#include "io/file_system.hpp"
+#include "io/fs/file_system.hpp"
 
 namespace dalle::io::hdf5 {
 namespace {

@@ -4,8 +4,8 @@
 #include <optional>
 #include <span>
 
-#include "io/hdf5_library.hpp"
-#include "io/hdf5_virtual.hpp"
+#include "io/hdf5/library.hpp"
+#include "io/hdf5/virtual.hpp"
 
 namespace dalle::io::hdf5 {
 

@@ -1,4 +1,4 @@
-#include "io/hdf5_virtual.hpp"
+#include "io/hdf5/virtual.hpp"
 
 #include <cstdlib>
 #include <sstream>
@@ -7,7 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
-#include "io/file_system.hpp"
+#include "io/fs/file_system.hpp"
 
 namespace dalle::io::hdf5 {
 namespace {

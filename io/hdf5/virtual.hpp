@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "io/hdf5_library.hpp"
+#include "io/hdf5/library.hpp"
 
 namespace dalle::io::hdf5 {
 

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/error.hpp"
-#include "io/picture_codecs.hpp"
+#include "io/image/picture_codecs.hpp"
 
 namespace dalle::io {
 namespace {

@@ -1,11 +1,11 @@
-#include "io/contact_sheet.hpp"
+#include "io/image/contact_sheet.hpp"
 
 #include <algorithm>
 #include <cstdint>
 #include <string_view>
 
 #include "base/portable.hpp"
-#include "io/font.hpp"
+#include "io/image/font.hpp"
 
 namespace dalle::io {
 namespace {

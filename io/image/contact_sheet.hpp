@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "io/picture.hpp"
+#include "io/image/picture.hpp"
 
 namespace dalle::io {
 

@@ -1,4 +1,4 @@
-#include "io/font.hpp"
+#include "io/image/font.hpp"
 
 #include <utf8proc.h>
 

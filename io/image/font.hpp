@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "io/picture.hpp"
+#include "io/image/picture.hpp"
 
 /// A small built-in font for labels.
 namespace dalle::io::font {

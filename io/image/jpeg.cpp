@@ -10,7 +10,7 @@
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
-#include "io/picture_codecs.hpp"
+#include "io/image/picture_codecs.hpp"
 
 // A failed libjpeg call is left by longjmp, so the function that calls setjmp owns nothing with a destructor.
 namespace dalle::io {

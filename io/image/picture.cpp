@@ -1,4 +1,4 @@
-#include "io/picture.hpp"
+#include "io/image/picture.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <string_view>
 
-#include "io/picture.hpp"
+#include "io/image/picture.hpp"
 
-/// What the decoders share. Other code goes through io/picture_file.hpp.
+/// What the decoders share. Other code goes through io/image/picture_file.hpp.
 namespace dalle::io {
 
 constexpr const char* kCutShort = "the file is cut short";

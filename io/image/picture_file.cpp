@@ -1,4 +1,4 @@
-#include "io/picture_file.hpp"
+#include "io/image/picture_file.hpp"
 
 #include <limits>
 #include <span>
@@ -6,8 +6,8 @@
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
-#include "io/file.hpp"
-#include "io/picture_codecs.hpp"
+#include "io/fs/file.hpp"
+#include "io/image/picture_codecs.hpp"
 
 namespace dalle::io {
 namespace {

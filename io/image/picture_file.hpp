@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "io/file.hpp"
-#include "io/picture_resize.hpp"
+#include "io/fs/file.hpp"
+#include "io/image/picture_resize.hpp"
 
 namespace dalle::io {
 

@@ -1,4 +1,4 @@
-#include "io/picture_resize.hpp"
+#include "io/image/picture_resize.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/random.hpp"
-#include "io/picture.hpp"
+#include "io/image/picture.hpp"
 
 namespace dalle::io {
 

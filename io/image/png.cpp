@@ -4,8 +4,8 @@
 #include <string>
 
 #include "base/error.hpp"
-#include "io/picture_codecs.hpp"
-#include "io/picture_file.hpp"
+#include "io/image/picture_codecs.hpp"
+#include "io/image/picture_file.hpp"
 
 // libpng leaves a failed call by longjmp, so functions that call setjmp own nothing with a destructor.
 namespace dalle::io {

@@ -9,7 +9,7 @@
 #include <csignal>
 
 #include "base/error.hpp"
-#include "io/file_system.hpp"
+#include "io/fs/file_system.hpp"
 
 namespace dalle::io {
 

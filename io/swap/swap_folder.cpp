@@ -10,8 +10,8 @@
 #include <string>
 
 #include "base/error.hpp"
-#include "io/file_lock.hpp"
-#include "io/file_system.hpp"
+#include "io/fs/file_lock.hpp"
+#include "io/fs/file_system.hpp"
 
 namespace dalle::io {
 namespace {

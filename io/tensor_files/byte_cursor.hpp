@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-#include "io/file.hpp"
+#include "io/fs/file.hpp"
 
 namespace dalle::io {
 

@@ -4,7 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
-#include "io/hdf5.hpp"
+#include "io/hdf5/hdf5.hpp"
 #include "io/tensor_files/byte_cursor.hpp"
 #include "io/tensor_files/storage.hpp"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "io/attributes.hpp"
+#include "io/hdf5/attributes.hpp"
 #include "io/tensor_files/tensor_file.hpp"
 
 /// The two formats that hold named tensors and a header in JSON: safetensors, and HDF5 as export writes it.

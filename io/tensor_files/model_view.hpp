@@ -5,8 +5,8 @@
 #include <map>
 #include <string>
 
-#include "io/attributes.hpp"
-#include "io/tensor_view.hpp"
+#include "io/hdf5/attributes.hpp"
+#include "io/tensor_files/tensor_view.hpp"
 
 namespace dalle::io {
 

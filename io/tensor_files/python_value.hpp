@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "io/tensor_view.hpp"
+#include "io/tensor_files/tensor_view.hpp"
 
 namespace dalle::io {
 

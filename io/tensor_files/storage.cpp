@@ -8,7 +8,7 @@
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
-#include "io/hdf5.hpp"
+#include "io/hdf5/hdf5.hpp"
 
 namespace dalle::io {
 namespace {

@@ -4,8 +4,8 @@
 #include <memory>
 #include <string_view>
 
-#include "io/file.hpp"
-#include "io/tensor_view.hpp"
+#include "io/fs/file.hpp"
+#include "io/tensor_files/tensor_view.hpp"
 
 namespace dalle::io {
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "io/file_system.hpp"
+#include "io/fs/file_system.hpp"
 #include "io/tensor_files/byte_cursor.hpp"
 #include "io/tensor_files/flat_files.hpp"
 #include "io/tensor_files/torch_file.hpp"

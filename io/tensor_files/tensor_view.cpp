@@ -1,12 +1,12 @@
-#include "io/tensor_view.hpp"
+#include "io/tensor_files/tensor_view.hpp"
 
 #include <algorithm>
 #include <numeric>
 #include <utility>
 
 #include "base/error.hpp"
-#include "io/checksum.hpp"
-#include "io/hdf5.hpp"
+#include "io/fs/checksum.hpp"
+#include "io/hdf5/hdf5.hpp"
 
 namespace dalle::io {
 namespace {

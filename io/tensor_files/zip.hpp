@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "io/file.hpp"
+#include "io/fs/file.hpp"
 
 /// As much of zip as PyTorch uses: members that are not compressed, so that any range of one can be read in
 /// place. Libraries for zip do not tell where those bytes lie.

@@ -1,7 +1,7 @@
-#include "io/row_checksum.hpp"
+#include "io/tokens/row_checksum.hpp"
 
 #include "base/random.hpp"
-#include "io/checksum.hpp"
+#include "io/fs/checksum.hpp"
 
 namespace dalle::io {
 

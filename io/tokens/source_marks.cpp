@@ -1,4 +1,4 @@
-#include "io/source_marks.hpp"
+#include "io/tokens/source_marks.hpp"
 
 #include <algorithm>
 #include <array>
@@ -9,8 +9,8 @@
 
 #include "base/error.hpp"
 #include "base/random.hpp"
-#include "io/file.hpp"
-#include "io/file_system.hpp"
+#include "io/fs/file.hpp"
+#include "io/fs/file_system.hpp"
 
 namespace dalle::io {
 namespace {

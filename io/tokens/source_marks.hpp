@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "io/hdf5.hpp"
-#include "io/spool.hpp"
+#include "io/fs/spool.hpp"
+#include "io/hdf5/hdf5.hpp"
 
 /// What each sample of a source was when it was used, as a token file or a run stores it under /source.
 namespace dalle::io {

@@ -1,4 +1,4 @@
-#include "io/token_file.hpp"
+#include "io/tokens/token_file.hpp"
 
 #include <algorithm>
 #include <functional>
@@ -8,11 +8,11 @@
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
-#include "io/checksum.hpp"
-#include "io/file_system.hpp"
-#include "io/hdf5.hpp"
-#include "io/token_file_names.hpp"
-#include "io/token_file_vae.hpp"
+#include "io/fs/checksum.hpp"
+#include "io/fs/file_system.hpp"
+#include "io/hdf5/hdf5.hpp"
+#include "io/tokens/names.hpp"
+#include "io/tokens/vae.hpp"
 
 namespace dalle::io {
 namespace fs = std::filesystem;

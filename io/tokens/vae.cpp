@@ -1,4 +1,4 @@
-#include "io/token_file_vae.hpp"
+#include "io/tokens/vae.hpp"
 
 #include <algorithm>
 #include <memory>
@@ -10,9 +10,9 @@
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
-#include "io/checksum.hpp"
-#include "io/file.hpp"
-#include "io/file_system.hpp"
+#include "io/fs/checksum.hpp"
+#include "io/fs/file.hpp"
+#include "io/fs/file_system.hpp"
 #include "io/tensor_files/storage.hpp"
 
 namespace dalle::io {

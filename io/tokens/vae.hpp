@@ -2,8 +2,8 @@
 
 #include <filesystem>
 
-#include "io/hdf5.hpp"
-#include "io/model_view.hpp"
+#include "io/hdf5/hdf5.hpp"
+#include "io/tensor_files/model_view.hpp"
 
 /// The VAE that a token file carries, under /vae.
 namespace dalle::io {

@@ -1,4 +1,4 @@
-#include "io/token_file_writer.hpp"
+#include "io/tokens/writer.hpp"
 
 #include <utf8proc.h>
 
@@ -9,13 +9,13 @@
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
-#include "io/checksum.hpp"
-#include "io/file.hpp"
-#include "io/file_system.hpp"
-#include "io/hdf5.hpp"
-#include "io/source_marks.hpp"
-#include "io/token_file_names.hpp"
-#include "io/token_file_vae.hpp"
+#include "io/fs/checksum.hpp"
+#include "io/fs/file.hpp"
+#include "io/fs/file_system.hpp"
+#include "io/hdf5/hdf5.hpp"
+#include "io/tokens/names.hpp"
+#include "io/tokens/source_marks.hpp"
+#include "io/tokens/vae.hpp"
 
 namespace dalle::io {
 namespace fs = std::filesystem;

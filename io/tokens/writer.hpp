@@ -7,9 +7,9 @@
 #include <string>
 #include <vector>
 
-#include "io/model_view.hpp"
-#include "io/row_checksum.hpp"
-#include "io/token_file.hpp"
+#include "io/tensor_files/model_view.hpp"
+#include "io/tokens/row_checksum.hpp"
+#include "io/tokens/token_file.hpp"
 
 namespace dalle::io {
 

@@ -2,7 +2,7 @@
 
 #include <limits>
 
-#include "kernels/tensor.hpp"
+#include "kernels/core/tensor.hpp"
 
 /// Elements of any type in host memory. Written apart from the back ends' conversions, which it checks.
 namespace dalle::check {

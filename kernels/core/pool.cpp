@@ -1,4 +1,4 @@
-#include "kernels/pool.hpp"
+#include "kernels/core/pool.hpp"
 
 #include <algorithm>
 #include <utility>

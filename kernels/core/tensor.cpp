@@ -1,4 +1,4 @@
-#include "kernels/tensor.hpp"
+#include "kernels/core/tensor.hpp"
 
 #include <utility>
 

@@ -8,8 +8,8 @@
 #include <string>
 #include <string_view>
 
-#include "kernels/pool.hpp"
-#include "kernels/tensor.hpp"
+#include "kernels/core/pool.hpp"
+#include "kernels/core/tensor.hpp"
 
 namespace dalle::cuda {
 

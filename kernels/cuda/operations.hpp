@@ -1,7 +1,7 @@
 #pragma once
 
 #include "kernels/cuda/context.hpp"
-#include "kernels/operation.hpp"
+#include "kernels/ops/operation.hpp"
 
 /// Each of these queues one operation on the context's stream, and never waits for the device. The operands
 /// have passed `validate`, and there is something to compute.

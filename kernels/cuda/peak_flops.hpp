@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "kernels/tensor.hpp"
+#include "kernels/core/tensor.hpp"
 
 namespace dalle::cuda {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/operation.hpp"
+#include "kernels/ops/operation.hpp"
 
 /// The host's implementation of each operation. Operands have been validated.
 namespace dalle::host {

@@ -2,8 +2,8 @@
 
 #include <initializer_list>
 
+#include "kernels/core/tensor.hpp"
 #include "kernels/host/parallel.hpp"
-#include "kernels/tensor.hpp"
 
 /// All arithmetic is written for fp32. These helpers show it tensors of any float type that way.
 namespace dalle::host {

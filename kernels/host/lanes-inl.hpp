@@ -13,7 +13,7 @@
 #include <cstring>
 #include <limits>
 
-#include "kernels/formulas.hpp"
+#include "kernels/core/formulas.hpp"
 #include "kernels/host/parallel.hpp"
 
 /// Marks the body of a for_each_vector loop.

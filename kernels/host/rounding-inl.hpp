@@ -6,8 +6,8 @@
 #define DALLE_HOST_ROUNDING
 #endif
 
+#include "kernels/core/tensor.hpp"
 #include "kernels/host/lanes-inl.hpp"
-#include "kernels/tensor.hpp"
 
 /// Conversions between fp32 and the 16-bit types. Highway's own truncate, except where they are the
 /// processor's instructions for fp16.

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "kernels/formulas.hpp"
-#include "kernels/tensor.hpp"
+#include "kernels/core/formulas.hpp"
+#include "kernels/core/tensor.hpp"
 
-/// Operations that any model or the optimizer needs. kernels/operation.hpp has the conventions.
+/// Operations that any model or the optimizer needs. kernels/ops/operation.hpp has the conventions.
 namespace dalle::ops {
 
 /// out = value, for a tensor of any type.

@@ -1,4 +1,4 @@
-#include "kernels/flops.hpp"
+#include "kernels/ops/flops.hpp"
 
 #include <algorithm>
 

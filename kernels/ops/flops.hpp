@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/operation.hpp"
+#include "kernels/ops/operation.hpp"
 
 namespace dalle {
 

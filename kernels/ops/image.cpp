@@ -1,4 +1,4 @@
-#include "kernels/image_checks.hpp"
+#include "kernels/ops/image_checks.hpp"
 
 #include <algorithm>
 

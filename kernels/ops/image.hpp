@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "kernels/formulas.hpp"
-#include "kernels/tensor.hpp"
+#include "kernels/core/formulas.hpp"
+#include "kernels/core/tensor.hpp"
 
 /// The parts of image tokenizers. Pictures are [batch * height * width, channels].
 namespace dalle::ops {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "kernels/operand_checks.hpp"
 #include "kernels/ops/image.hpp"
+#include "kernels/ops/operand_checks.hpp"
 
 /// The part of `validate` that is about pictures.
 namespace dalle {

@@ -1,4 +1,4 @@
-#include "kernels/operand_checks.hpp"
+#include "kernels/ops/operand_checks.hpp"
 
 #include <array>
 #include <cstdio>

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "kernels/tensor.hpp"
+#include "kernels/core/tensor.hpp"
 
 namespace dalle {
 

@@ -1,9 +1,9 @@
-#include "kernels/operation.hpp"
+#include "kernels/ops/operation.hpp"
 
 #include <array>
 
-#include "kernels/image_checks.hpp"
-#include "kernels/operand_checks.hpp"
+#include "kernels/ops/image_checks.hpp"
+#include "kernels/ops/operand_checks.hpp"
 
 namespace dalle {
 namespace {

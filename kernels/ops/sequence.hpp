@@ -1,7 +1,7 @@
 #pragma once
 
-#include "kernels/formulas.hpp"
-#include "kernels/tensor.hpp"
+#include "kernels/core/formulas.hpp"
+#include "kernels/core/tensor.hpp"
 
 /// Operations that move values between a sequence's positions, or rescale its rows.
 namespace dalle::ops {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "kernels/formulas.hpp"
-#include "kernels/tensor.hpp"
+#include "kernels/core/formulas.hpp"
+#include "kernels/core/tensor.hpp"
 
 /// The row-wise parts of a transformer. A linear layer's bias is added by the operation that follows its
 /// product, which also gives the bias's gradient without another pass over memory.

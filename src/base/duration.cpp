@@ -1,4 +1,4 @@
-#include "tasks/duration.hpp"
+#include "base/duration.hpp"
 
 #include <algorithm>
 #include <array>
@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 constexpr std::string_view kUnits = "dhms";
@@ -63,4 +63,4 @@ std::optional<double> parse_duration(std::string_view text) {
   return seconds;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

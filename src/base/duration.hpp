@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-namespace dalle::tasks {
+namespace dalle {
 
 inline double seconds_between(std::chrono::steady_clock::time_point start,
                               std::chrono::steady_clock::time_point end) {
@@ -19,4 +19,4 @@ inline double seconds_since(std::chrono::steady_clock::time_point start) {
 /// forms: M, M:S, H:M:S, D-H, D-H:M and D-H:M:S. Nothing for any other text.
 std::optional<double> parse_duration(std::string_view text);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,11 +1,11 @@
-#include "tasks/format.hpp"
+#include "base/format.hpp"
 
 #include <array>
 #include <cmath>
 #include <cstdio>
 #include <initializer_list>
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 template <class... Numbers>
@@ -59,4 +59,4 @@ std::string format_real(double value) {
   return printed(size >= 999.95 ? "%.0f" : "%#.4g", value);
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

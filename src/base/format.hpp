@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <string>
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// "512 B", "1.50 GiB"
 std::string format_bytes(std::int64_t bytes);
@@ -16,4 +16,4 @@ std::string format_short_count(std::int64_t count);
 /// A loss or a speed, to four digits: "2.310", "1234", "3.000e-04"
 std::string format_real(double value);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

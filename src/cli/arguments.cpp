@@ -9,10 +9,10 @@
 
 #include "base/error.hpp"
 #include "cli/help.hpp"
-#include "cli/older_arguments.hpp"
+#include "cli/script_arguments.hpp"
 #include "cli/version.hpp"
 #include "config/text.hpp"
-#include "io/file_system.hpp"
+#include "io/fs/file_system.hpp"
 
 namespace dalle::cli {
 namespace {

@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "base/limits.hpp"
+#include "config/compat/scripts.hpp"
 #include "config/input_file.hpp"
-#include "config/older_scripts.hpp"
 #include "config/text.hpp"
 #include "config/values.hpp"
 

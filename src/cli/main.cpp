@@ -7,13 +7,13 @@
 #include "cli/version.hpp"
 #include "comm/launcher.hpp"
 #include "comm/signals.hpp"
-#include "tasks/export.hpp"
-#include "tasks/inspect.hpp"
-#include "tasks/plan/plan.hpp"
-#include "tasks/show_rows.hpp"
-#include "tasks/stop_request.hpp"
-#include "tasks/tasks.hpp"
-#include "tasks/training/run_sources.hpp"
+#include "commands/commands.hpp"
+#include "commands/inspect/inspect.hpp"
+#include "commands/inspect/show_rows.hpp"
+#include "commands/plan/plan.hpp"
+#include "runtime/stop_request.hpp"
+#include "store/export.hpp"
+#include "train/run_sources.hpp"
 
 namespace dalle::cli {
 namespace {
@@ -28,11 +28,11 @@ struct Job {
   Job() : console(world.is_root()) {}
 
   comm::World world;
-  tasks::Console console;
-  std::optional<comm::Backend> backend;
+  Console console;
+  std::optional<Backend> backend;
 
-  tasks::Context open(const comm::BackendOptions& options) {
-    backend = comm::open_backend(world, options);
+  Context open(const BackendOptions& options) {
+    backend = open_backend(world, options);
     console.info(short_version() + " on " + std::to_string(world.size()) + " rank(s) over " +
                  backend->collectives->description() + "; device: " + backend->device->description() +
                  ", since " + backend->reason);
@@ -48,7 +48,7 @@ config::Settings read_settings(const comm::World& world, const RunCommand& comma
   sources.read = [&](const std::filesystem::path& path) { return deepspeed = config::read_input_file(path); };
   world.on_root([&] {
     if (command.input_file) sources.file = config::read_input_file(*command.input_file);
-    tasks::add_run_sources(sources);
+    add_run_sources(sources);
     config::Settings::parse(sources);
   });
   const auto shared = [&](const config::InputFile& file) {
@@ -64,10 +64,10 @@ config::Settings read_settings(const comm::World& world, const RunCommand& comma
   return *settings;
 }
 
-comm::BackendOptions backend_options(const config::Settings& settings) {
-  using enum comm::DeviceChoice;
+BackendOptions backend_options(const config::Settings& settings) {
+  using enum DeviceChoice;
   const std::string device = settings.text("device");
-  comm::BackendOptions options{.device = device == "cuda" ? cuda : device == "cpu" ? cpu : automatic};
+  BackendOptions options{.device = device == "cuda" ? cuda : device == "cpu" ? cpu : automatic};
   if (settings.has("threads")) options.threads = static_cast<int>(settings.integer("threads"));
   return options;
 }
@@ -76,7 +76,7 @@ void run_task(Job& job, const RunCommand& command) {
   const config::Settings settings = read_settings(job.world, command);
   for (const std::string& note : settings.notes()) job.console.notice(note);
   job.world.set_stall_seconds(settings.real("stall_seconds"));
-  tasks::run(job.open(backend_options(settings)), settings);
+  dalle::run(job.open(backend_options(settings)), settings);
 }
 
 /// These need neither a device nor other ranks.
@@ -86,13 +86,13 @@ bool runs_alone(const Command& command) {
 }
 
 void export_model(const ExportCommand& command) {
-  tasks::Console console(true);
-  const tasks::ExportOptions options{.vae = command.vae,
-                                     .vae_config = command.vae_config,
-                                     .overwrite = command.overwrite,
-                                     .tokenizer = command.tokenizer,
-                                     .dotted_axial_names = command.dotted_axial_names};
-  for (const std::string& line : tasks::export_model(command.model, command.output, options))
+  Console console(true);
+  const ExportOptions options{.vae = command.vae,
+                              .vae_config = command.vae_config,
+                              .overwrite = command.overwrite,
+                              .tokenizer = command.tokenizer,
+                              .dotted_axial_names = command.dotted_axial_names};
+  for (const std::string& line : dalle::export_model(command.model, command.output, options))
     console.info(line);
 }
 
@@ -101,17 +101,17 @@ void plan(const PlanCommand& command) {
   config::Sources sources{
       .flags = run.flags, .overrides = run.overrides, .ranks = command.ranks, .will_run = false};
   if (run.input_file) sources.file = config::read_input_file(*run.input_file);
-  tasks::add_run_sources(sources);
+  add_run_sources(sources);
   const config::Settings settings = config::Settings::parse(sources);
-  for (const std::string& note : settings.notes()) tasks::Console(true).notice(note);
-  tasks::plan(settings,
+  for (const std::string& note : settings.notes()) Console(true).notice(note);
+  dalle::plan(settings,
               {command.ranks, command.ranks_per_node, command.gpu_memory, command.json, command.rates},
               std::cout);
 }
 
 void run_alone(const Command& command) {
   if (const auto* inspect = std::get_if<InspectCommand>(&command)) {
-    std::cout << tasks::inspect(inspect->path, inspect->verify, inspect->json);
+    std::cout << dalle::inspect(inspect->path, inspect->verify, inspect->json);
   } else if (const auto* exporting = std::get_if<ExportCommand>(&command)) {
     export_model(*exporting);
   } else if (const auto* planning = std::get_if<PlanCommand>(&command)) {
@@ -128,11 +128,11 @@ ExitCode run(Job& job, const Command& command) {
   } else if (const auto* task = std::get_if<RunCommand>(&command)) {
     run_task(job, *task);
   } else if (const auto* rows = std::get_if<ShowRowsCommand>(&command)) {
-    tasks::show_rows(job.open({comm::DeviceChoice::best_effort}),
-                     {rows->path, rows->rows, rows->sheet, rows->vae, rows->vae_config});
+    show_rows(job.open({DeviceChoice::best_effort}),
+              {rows->path, rows->rows, rows->sheet, rows->vae, rows->vae_config});
   } else {
     job.world.set_stall_seconds(kSelftestStallSeconds);
-    return tasks::selftest(job.open({comm::DeviceChoice::best_effort})) ? kDone : kFailed;
+    return selftest(job.open({DeviceChoice::best_effort})) ? kDone : kFailed;
   }
   return kDone;
 }
@@ -140,14 +140,14 @@ ExitCode run(Job& job, const Command& command) {
 /// A failure that all ranks share is printed once. Any other ends the job from the rank that met it.
 ExitCode fail(std::optional<Job>& started, ExitCode code, const std::string& reason) {
   if (!started) {
-    tasks::Console(true).error(reason);
+    Console(true).error(reason);
     return code;
   }
   Job& job = *started;
   const auto reports = job.world.meet_after_failure(static_cast<char>(code) + reason);
   if (!reports) {
     job.console.log_only("error: " + reason);
-    tasks::Console(true).error(job.world.whereabouts() + ": " + reason);
+    Console(true).error(job.world.whereabouts() + ": " + reason);
     job.world.abort(code);
   }
   if (job.backend) job.backend->collectives->abandon();
@@ -169,7 +169,7 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): only if
     if (job || !runs_alone(command)) return run(job ? *job : job.emplace(), command);
     run_alone(command);
     return kDone;
-  } catch (const dalle::tasks::StoppedEarly& stop) {
+  } catch (const dalle::StoppedEarly& stop) {
     job->console.info(stop.message);
     return kStoppedEarly;
   } catch (const dalle::InputError& error) {

@@ -1,7 +1,7 @@
-#include "cli/older_arguments.hpp"
+#include "cli/script_arguments.hpp"
 
-#include "config/older_flags.hpp"
-#include "config/older_scripts.hpp"
+#include "config/compat/script_flags.hpp"
+#include "config/compat/scripts.hpp"
 
 namespace dalle::cli {
 namespace {

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <string>
 
-#include "comm/team.hpp"
-#include "kernels/tensor.hpp"
+#include "comm/process_group.hpp"
+#include "kernels/core/tensor.hpp"
 
 namespace dalle::comm {
 

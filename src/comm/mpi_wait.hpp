@@ -9,7 +9,7 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "comm/vigil.hpp"
+#include "comm/stall_watchdog.hpp"
 
 /// For this folder's sources only, which keeps mpi.h out of the rest of the program.
 namespace dalle::comm {

@@ -1,4 +1,4 @@
-#include "comm/vigil.hpp"
+#include "comm/stall_watchdog.hpp"
 
 #include <pthread.h>
 #include <unistd.h>

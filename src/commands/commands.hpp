@@ -1,10 +1,10 @@
 #pragma once
 
 #include "config/settings.hpp"
-#include "tasks/context.hpp"
+#include "runtime/context.hpp"
 
 /// Each task checks all of its input before it writes anything.
-namespace dalle::tasks {
+namespace dalle {
 
 /// Runs the task that the settings name. Before train_dalle it encodes pictures that have no token file.
 void run(const Context& context, config::Settings settings);
@@ -16,4 +16,4 @@ void evaluate(const Context& context, const config::Settings& settings);
 /// Prints a table of checks of this machine's devices and collectives, and returns whether all passed.
 bool selftest(const Context& context);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

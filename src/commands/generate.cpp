@@ -1,28 +1,28 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/format.hpp"
 #include "base/limits.hpp"
-#include "io/file_system.hpp"
-#include "io/picture_file.hpp"
-#include "io/run_folder.hpp"
+#include "commands/commands.hpp"
+#include "compat/dalle_config.hpp"
+#include "compat/model_formats.hpp"
+#include "inference/image_writer.hpp"
+#include "inference/scorer.hpp"
+#include "io/checkpoint/run_folder.hpp"
+#include "io/fs/file_system.hpp"
+#include "io/image/picture_file.hpp"
 #include "models/dalle/decoder.hpp"
-#include "tasks/blame.hpp"
-#include "tasks/clip/scorer.hpp"
-#include "tasks/dalle_config.hpp"
-#include "tasks/device_fit.hpp"
-#include "tasks/find_tokenizer.hpp"
-#include "tasks/find_vae.hpp"
-#include "tasks/format.hpp"
-#include "tasks/formats/model_formats.hpp"
-#include "tasks/generation/gallery.hpp"
-#include "tasks/open_model.hpp"
-#include "tasks/plan/limits.hpp"
-#include "tasks/precision.hpp"
-#include "tasks/room.hpp"
-#include "tasks/tasks.hpp"
+#include "runtime/error_context.hpp"
+#include "runtime/precision.hpp"
+#include "runtime/room.hpp"
+#include "store/find_tokenizer.hpp"
+#include "store/find_vae.hpp"
+#include "store/open_model.hpp"
+#include "train/memory/device_fit.hpp"
+#include "train/memory/limits.hpp"
 #include "zero/checkpoint.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 /// Of the pixels that rank 0 gathers at once.
@@ -254,4 +254,4 @@ void generate(const Context& context, const config::Settings& settings) {
   draw_all(painter, prompts, gallery);
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,11 +1,11 @@
-#include "tasks/encoding/into_run.hpp"
-#include "tasks/recipes.hpp"
-#include "tasks/tasks.hpp"
-#include "tasks/training/run_export.hpp"
-#include "tasks/training/run_sources.hpp"
-#include "tasks/unused_keys.hpp"
+#include "commands/commands.hpp"
+#include "commands/encode/into_run.hpp"
+#include "commands/unused_keys.hpp"
+#include "recipes/recipes.hpp"
+#include "train/run_export.hpp"
+#include "train/run_sources.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 namespace {
 
@@ -42,4 +42,4 @@ void run(const Context& context, config::Settings settings) {
   }
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,4 +1,4 @@
-#include "tasks/unused_keys.hpp"
+#include "commands/unused_keys.hpp"
 
 #include <algorithm>
 #include <initializer_list>
@@ -6,14 +6,14 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "compat/pretrained_vaes.hpp"
 #include "config/text.hpp"
 #include "data/sources/source_kind.hpp"
-#include "io/file_system.hpp"
-#include "tasks/open_model.hpp"
-#include "tasks/precision.hpp"
-#include "tasks/pretrained_vaes.hpp"
+#include "io/fs/file_system.hpp"
+#include "runtime/precision.hpp"
+#include "store/open_model.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 using config::Settings;
@@ -216,4 +216,4 @@ std::vector<std::string> rule_out_unused_keys(Settings& settings) {
   return Rules(settings, look_at_files(settings)).apply(precision, {});
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -5,10 +5,10 @@
 #include <vector>
 
 #include "config/settings.hpp"
-#include "tasks/context.hpp"
+#include "runtime/context.hpp"
 
 /// The keys that a task reads, but that its other settings or its inputs leave without effect.
-namespace dalle::tasks {
+namespace dalle {
 
 /// Takes them out of force, and names those that the user gave. `evaluated` is the task that trained the
 /// model in evaluate.model, once that is known. Collective.
@@ -18,4 +18,4 @@ void rule_out_unused_keys(const Context& context, config::Settings& settings,
 /// The same in this process alone, before there is a device. Returns the lines for the user.
 std::vector<std::string> rule_out_unused_keys(config::Settings& settings);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,4 +1,4 @@
-#include "tasks/clip/clip_config.hpp"
+#include "compat/clip_config.hpp"
 
 #include <algorithm>
 #include <array>
@@ -6,7 +6,7 @@
 #include "base/error.hpp"
 #include "base/limits.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 using config::Settings;
@@ -177,4 +177,4 @@ io::PictureShape clip_picture_shape(const Settings& settings) {
           settings.text("model.resize_filter") == "bicubic" ? io::Filter::kBicubic : io::Filter::kBilinear};
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -4,11 +4,11 @@
 #include <string>
 
 #include "config/settings.hpp"
-#include "io/picture.hpp"
+#include "io/image/picture.hpp"
 #include "models/clip/config.hpp"
 
 /// From the settings of train_clip to a network.
-namespace dalle::tasks {
+namespace dalle {
 
 bool names_openai_network(const config::Settings& settings);
 
@@ -28,4 +28,4 @@ models::ClipConfig clip_config(config::Settings settings);
 
 io::PictureShape clip_picture_shape(const config::Settings& settings);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,16 +1,16 @@
-#include "tasks/formats/clip_descriptions.hpp"
+#include "compat/clip_descriptions.hpp"
 
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
+#include "compat/clip_config.hpp"
 #include "config/text.hpp"
-#include "data/text_tokenizer.hpp"
-#include "io/file.hpp"
-#include "io/file_system.hpp"
-#include "tasks/clip/clip_config.hpp"
+#include "data/text/text_tokenizer.hpp"
+#include "io/fs/file.hpp"
+#include "io/fs/file_system.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 namespace fs = std::filesystem;
@@ -210,4 +210,4 @@ std::map<std::string, std::string> hugging_face_description(const config::Settin
           {kPreprocessor, preprocessor_json(settings, clip).dump(2) + "\n"}};
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

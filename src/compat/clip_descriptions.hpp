@@ -5,12 +5,12 @@
 #include <optional>
 #include <string>
 
+#include "compat/importing.hpp"
 #include "config/settings.hpp"
-#include "tasks/formats/importing.hpp"
 
 /// The small files that lie beside a CLIP's weights: Hugging Face's config.json and preprocessor_config.json,
 /// open_clip_config.json, and the tokenizer's.
-namespace dalle::tasks {
+namespace dalle {
 
 /// transformers takes this end id for none, and then reads a caption at its highest id.
 constexpr std::int64_t kUnsetEndId = 2;
@@ -31,4 +31,4 @@ std::optional<std::string> read_tokenizer_beside(const std::filesystem::path& fo
 /// config.json and preprocessor_config.json, by name, for the full settings of OpenAI's network.
 std::map<std::string, std::string> hugging_face_description(const config::Settings& settings);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,17 +1,17 @@
-#include "tasks/formats/clip_files.hpp"
+#include "compat/clip_files.hpp"
 
 #include <array>
 #include <utility>
 
 #include "base/error.hpp"
+#include "compat/clip_config.hpp"
+#include "compat/clip_tensors.hpp"
+#include "compat/model_formats.hpp"
 #include "data/text/hugging_face/write_tokenizer.hpp"
-#include "io/file_system.hpp"
+#include "io/fs/file_system.hpp"
 #include "models/clip/clip.hpp"
-#include "tasks/clip/clip_config.hpp"
-#include "tasks/formats/clip_tensors.hpp"
-#include "tasks/formats/model_formats.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 namespace fs = std::filesystem;
@@ -203,4 +203,4 @@ std::map<std::string, std::string> unlisted_files_beside(const ModelRecord& clip
   return files;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -4,13 +4,13 @@
 #include <optional>
 #include <string>
 
-#include "data/text_tokenizer.hpp"
-#include "tasks/formats/export_record.hpp"
-#include "tasks/formats/importing.hpp"
-#include "tasks/stored_model.hpp"
+#include "compat/export_record.hpp"
+#include "compat/importing.hpp"
+#include "compat/stored_model.hpp"
+#include "data/text/text_tokenizer.hpp"
 
 /// The files in which other programs keep a CLIP model.
-namespace dalle::tasks {
+namespace dalle {
 
 std::optional<io::ModelView> import_clip(const ModelSource& source);
 
@@ -30,4 +30,4 @@ std::map<std::string, std::string> files_for_transformers(const config::Settings
 /// Those that lie beside an export whose record does not list them.
 std::map<std::string, std::string> unlisted_files_beside(const ModelRecord& clip);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

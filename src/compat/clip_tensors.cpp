@@ -1,13 +1,13 @@
-#include "tasks/formats/clip_tensors.hpp"
+#include "compat/clip_tensors.hpp"
 
 #include <array>
 #include <cmath>
 #include <utility>
 
 #include "base/error.hpp"
-#include "io/hdf5.hpp"
+#include "io/hdf5/hdf5.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 using std::int64_t;
@@ -129,4 +129,4 @@ SettingValues dalle_pytorch_sizes(const io::TensorMap& tensors) {
           {"model.visual_enc_depth", depth_of(tensors, "visual_transformer.layers.layers.", ".0.scale")}};
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

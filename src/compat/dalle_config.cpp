@@ -1,6 +1,6 @@
-#include "tasks/dalle_config.hpp"
+#include "compat/dalle_config.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 models::DalleConfig dalle_config(const config::Settings& settings) {
   std::vector<models::AttentionType> attn_types;
@@ -34,4 +34,4 @@ models::DalleConfig dalle_config(const config::Settings& settings) {
           .null_cond_prob = static_cast<float>(settings.real("model.null_cond_prob"))};
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

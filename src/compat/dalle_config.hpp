@@ -3,8 +3,8 @@
 #include "config/settings.hpp"
 #include "models/dalle/dalle.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 models::DalleConfig dalle_config(const config::Settings& settings);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

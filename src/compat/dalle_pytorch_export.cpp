@@ -1,15 +1,15 @@
-#include "tasks/formats/dalle_pytorch_export.hpp"
+#include "compat/dalle_pytorch_export.hpp"
 
 #include <bit>
 
 #include "base/error.hpp"
+#include "compat/dalle_config.hpp"
+#include "compat/hparams.hpp"
+#include "compat/pretrained_vae_files.hpp"
+#include "compat/pretrained_vaes.hpp"
 #include "models/dalle/dalle.hpp"
-#include "tasks/dalle_config.hpp"
-#include "tasks/formats/hparams.hpp"
-#include "tasks/formats/pretrained_vae_files.hpp"
-#include "tasks/pretrained_vaes.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 using io::PythonValue;
@@ -76,4 +76,4 @@ PythonValue dalle_for_torch(const StoredModel& dalle, const std::optional<Stored
                             {"weights", PythonValue::state_dict(weights)}});
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -2,10 +2,10 @@
 
 #include <optional>
 
+#include "compat/stored_model.hpp"
 #include "io/tensor_files/python_value.hpp"
-#include "tasks/stored_model.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// Throws InputError for a DALL-E or a VAE that DALLE-pytorch cannot express. `vae` has the attributes of the
 /// VAE that the model carries or is, and may be null.
@@ -16,4 +16,4 @@ io::PythonValue vae_for_torch(const StoredModel& vae);
 io::PythonValue dalle_for_torch(const StoredModel& dalle, const std::optional<StoredModel>& vae,
                                 bool dotted_axial_names);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

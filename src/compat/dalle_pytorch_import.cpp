@@ -1,20 +1,20 @@
-#include "tasks/formats/dalle_pytorch_import.hpp"
+#include "compat/dalle_pytorch_import.hpp"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 
 #include "base/error.hpp"
+#include "compat/dalle_config.hpp"
+#include "compat/dalle_state_dict.hpp"
+#include "compat/hparams.hpp"
+#include "compat/pretrained_vae_files.hpp"
+#include "compat/vae_config.hpp"
 #include "config/text.hpp"
-#include "io/hdf5.hpp"
+#include "io/hdf5/hdf5.hpp"
 #include "models/dalle/dalle.hpp"
-#include "tasks/dalle_config.hpp"
-#include "tasks/formats/dalle_state_dict.hpp"
-#include "tasks/formats/hparams.hpp"
-#include "tasks/formats/pretrained_vae_files.hpp"
-#include "tasks/vae_config.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 namespace fs = std::filesystem;
@@ -200,4 +200,4 @@ std::optional<io::ModelView> import_dalle_pytorch(const ModelSource& source) {
   return std::nullopt;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -2,9 +2,9 @@
 
 #include <optional>
 
-#include "tasks/formats/importing.hpp"
+#include "compat/importing.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// DALLE-pytorch's dalle.pt and vae.pt.
 std::optional<io::ModelView> import_dalle_pytorch(const ModelSource& source);
@@ -20,4 +20,4 @@ struct DalleParts {
 
 io::ModelView import_dalle(const DalleParts& parts, const ModelSource& source);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,11 +1,11 @@
-#include "tasks/formats/dalle_state_dict.hpp"
+#include "compat/dalle_state_dict.hpp"
 
 #include <algorithm>
 #include <set>
 
 #include "base/error.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 constexpr std::size_t kLongestName = 1024;
@@ -119,4 +119,4 @@ std::vector<std::string> trained_names_in_order(const io::PythonValue& state_dic
   return names;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

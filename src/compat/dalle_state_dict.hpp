@@ -6,7 +6,7 @@
 #include "io/tensor_files/python_value.hpp"
 #include "nn/parameters.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// Without the "module." or "_orig_mod." that PyTorch's wrappers put before every name.
 io::TensorMap without_wrapper_prefix(const io::TensorMap& tensors);
@@ -40,4 +40,4 @@ class DalleStateDict {
 std::vector<std::string> trained_names_in_order(const io::PythonValue& state_dict,
                                                 const nn::ParameterSet& parameters);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

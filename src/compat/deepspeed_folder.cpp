@@ -1,15 +1,15 @@
-#include "tasks/formats/deepspeed_folder.hpp"
+#include "compat/deepspeed_folder.hpp"
 
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "compat/dalle_pytorch_import.hpp"
+#include "compat/dalle_state_dict.hpp"
 #include "config/text.hpp"
-#include "io/file_system.hpp"
-#include "io/streams.hpp"
-#include "tasks/formats/dalle_pytorch_import.hpp"
-#include "tasks/formats/dalle_state_dict.hpp"
+#include "io/fs/file_system.hpp"
+#include "io/fs/streams.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 namespace fs = std::filesystem;
@@ -158,4 +158,4 @@ std::optional<io::ModelView> import_deepspeed_folder(const ModelSource& source) 
   return view;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,13 +1,13 @@
-#include "tasks/formats/export_record.hpp"
+#include "compat/export_record.hpp"
 
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
-#include "io/checksum.hpp"
-#include "tasks/stored_model.hpp"
+#include "compat/stored_model.hpp"
+#include "io/fs/checksum.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 using Format = io::TensorFile::Format;
@@ -113,4 +113,4 @@ io::ModelView exported_model(const io::TensorFile& file, const ExportRecord& rec
   return view;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -2,11 +2,11 @@
 
 #include <optional>
 
-#include "io/model_view.hpp"
+#include "io/tensor_files/model_view.hpp"
 #include "io/tensor_files/tensor_file.hpp"
 
 /// What an exported file holds beyond the tensors. doc/import-export.md describes it.
-namespace dalle::tasks {
+namespace dalle {
 
 namespace exported {
 constexpr std::int64_t kFormatVersion = 1;
@@ -48,4 +48,4 @@ std::string export_checksum(const std::string& record, const io::TensorMap& tens
 /// The model of an exported file. `imported` is what an importer made of it, unless it has our own names.
 io::ModelView exported_model(const io::TensorFile& file, const ExportRecord& record, io::ModelView imported);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,13 +1,13 @@
-#include "tasks/formats/hparams.hpp"
+#include "compat/hparams.hpp"
 
 #include <algorithm>
 #include <array>
 #include <span>
 
 #include "base/error.hpp"
-#include "tasks/vae_config.hpp"
+#include "compat/vae_config.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 using io::PythonValue;
@@ -164,4 +164,4 @@ PythonValue write_hparams(const config::Settings& settings) {
   return PythonValue::dict(std::move(entries));
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

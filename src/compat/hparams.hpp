@@ -4,12 +4,12 @@
 #include <string>
 #include <vector>
 
+#include "compat/importing.hpp"
 #include "config/settings.hpp"
 #include "io/tensor_files/python_value.hpp"
-#include "tasks/formats/importing.hpp"
 
 /// Between our settings and the arguments of DALLE-pytorch's constructors, which its files call hparams.
-namespace dalle::tasks {
+namespace dalle {
 
 struct ImportedHparams {
   SettingValues values;  ///< None and absent arguments give no value.
@@ -25,4 +25,4 @@ std::optional<std::string> key_beyond_hparams(const config::Settings& settings);
 /// The arguments that rebuild the model of `settings`.
 io::PythonValue write_hparams(const config::Settings& settings);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

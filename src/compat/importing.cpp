@@ -1,11 +1,11 @@
-#include "tasks/formats/importing.hpp"
+#include "compat/importing.hpp"
 
 #include "base/error.hpp"
+#include "compat/stored_model.hpp"
 #include "config/text.hpp"
-#include "io/hdf5.hpp"
-#include "tasks/stored_model.hpp"
+#include "io/hdf5/hdf5.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 io::Attributes model_attributes(config::Task task, const SettingValues& values) {
   auto settings = config::Settings::from_toml("task = \"" + std::string(task_name(task)) + "\"\n");
@@ -53,4 +53,4 @@ io::TensorView take_tensor(io::TensorMap& tensors, const std::string& name) {
   return std::move(node.mapped());
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -5,14 +5,14 @@
 #include <string>
 
 #include "config/settings.hpp"
-#include "io/model_view.hpp"
+#include "io/tensor_files/model_view.hpp"
 #include "io/tensor_files/tensor_file.hpp"
 #include "nn/parameters.hpp"
 
 /// What every importer works with. An importer returns nothing for a model that is not of its format, and
 /// throws InputError for one that is and cannot be used. Its caller adds the path to the message, and fills
 /// in the view's `path` and, for a file, its `verify`.
-namespace dalle::tasks {
+namespace dalle {
 
 namespace stored {
 /// The learning rate that another program's optimizer had reached.
@@ -48,4 +48,4 @@ void add_warning(io::ModelView& view, const std::string& warning);
 /// Removes a tensor from `tensors` and returns it. Throws InputError that names a missing one.
 io::TensorView take_tensor(io::TensorMap& tensors, const std::string& name);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,18 +1,18 @@
-#include "tasks/formats/model_formats.hpp"
+#include "compat/model_formats.hpp"
 
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "io/file_system.hpp"
-#include "io/run_folder.hpp"
-#include "io/token_file_vae.hpp"
-#include "tasks/formats/clip_files.hpp"
-#include "tasks/formats/dalle_pytorch_import.hpp"
-#include "tasks/formats/deepspeed_folder.hpp"
-#include "tasks/formats/export_record.hpp"
-#include "tasks/formats/pretrained_vae_files.hpp"
+#include "compat/clip_files.hpp"
+#include "compat/dalle_pytorch_import.hpp"
+#include "compat/deepspeed_folder.hpp"
+#include "compat/export_record.hpp"
+#include "compat/pretrained_vae_files.hpp"
+#include "io/checkpoint/run_folder.hpp"
+#include "io/fs/file_system.hpp"
+#include "io/tokens/vae.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 namespace fs = std::filesystem;
@@ -96,4 +96,4 @@ io::ModelView import_model(const fs::path& named, const fs::path& vae_config) {
   return view;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -3,9 +3,9 @@
 #include <filesystem>
 #include <optional>
 
-#include "io/model_view.hpp"
+#include "io/tensor_files/model_view.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// Whether `path` is an exported or foreign model file, by its first bytes.
 bool is_model_file(const std::filesystem::path& path);
@@ -20,4 +20,4 @@ io::ModelView import_model(const std::filesystem::path& path, const std::filesys
 /// NAME-final.pt. Nothing unless that folder holds a checkpoint.
 std::optional<std::filesystem::path> run_in_place_of(const std::filesystem::path& file);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

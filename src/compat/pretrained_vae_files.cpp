@@ -1,12 +1,12 @@
-#include "tasks/formats/pretrained_vae_files.hpp"
+#include "compat/pretrained_vae_files.hpp"
 
 #include "base/error.hpp"
+#include "compat/pretrained_vaes.hpp"
+#include "compat/vqgan_yaml.hpp"
 #include "config/text.hpp"
-#include "io/file_system.hpp"
-#include "tasks/formats/vqgan_yaml.hpp"
-#include "tasks/pretrained_vaes.hpp"
+#include "io/fs/file_system.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 namespace fs = std::filesystem;
@@ -104,4 +104,4 @@ std::optional<WrappedVae> wrap_pretrained_vae(const StoredModel& vae) {
   return WrappedVae{kOpenAiClass, tensors};
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -2,11 +2,11 @@
 
 #include <optional>
 
-#include "tasks/formats/importing.hpp"
-#include "tasks/stored_model.hpp"
+#include "compat/importing.hpp"
+#include "compat/stored_model.hpp"
 
 /// The files of taming-transformers' VQGAN and of OpenAI's dVAE.
-namespace dalle::tasks {
+namespace dalle {
 
 /// A VQGAN's checkpoint with its YAML file, or OpenAI's two pickled modules.
 std::optional<io::ModelView> import_pretrained_vae(const ModelSource& source);
@@ -23,4 +23,4 @@ io::ModelView import_wrapped_vae(const WrappedVae& vae, const ModelSource& sourc
 /// The reverse. Nothing for a DiscreteVAE.
 std::optional<WrappedVae> wrap_pretrained_vae(const StoredModel& vae);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

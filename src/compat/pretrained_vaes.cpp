@@ -1,14 +1,14 @@
-#include "tasks/pretrained_vaes.hpp"
+#include "compat/pretrained_vaes.hpp"
 
 #include <algorithm>
 #include <bit>
 
 #include "base/error.hpp"
+#include "compat/importing.hpp"
 #include "config/text.hpp"
-#include "io/hdf5.hpp"
-#include "tasks/formats/importing.hpp"
+#include "io/hdf5/hdf5.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 using std::to_string;
@@ -116,4 +116,4 @@ std::string where_to_get(const std::string& architecture) {
                    "https://cdn.openai.com/dall-e/decoder.pkl, side by side in one folder");
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

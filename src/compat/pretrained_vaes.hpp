@@ -3,13 +3,13 @@
 #include <memory>
 #include <string>
 
-#include "io/attributes.hpp"
-#include "io/tensor_view.hpp"
+#include "io/hdf5/attributes.hpp"
+#include "io/tensor_files/tensor_view.hpp"
 #include "models/vae/openai_vae.hpp"
 #include "models/vae/vqgan.hpp"
 
 /// The published image tokenizers. Their tensors alone give their sizes, in every format.
-namespace dalle::tasks {
+namespace dalle {
 
 namespace stored {
 /// An attribute of a VAE that is no DiscreteVAE, and its values.
@@ -35,4 +35,4 @@ io::Attributes pretrained_attributes(const std::string& architecture, const mode
 /// For messages: where the published files can be had.
 std::string where_to_get(const std::string& architecture);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

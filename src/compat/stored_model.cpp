@@ -1,8 +1,8 @@
-#include "tasks/stored_model.hpp"
+#include "compat/stored_model.hpp"
 
-#include "io/file_system.hpp"
+#include "io/fs/file_system.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 std::string model_kind(config::Task task) {
   return task == config::Task::train_vae ? "vae" : task == config::Task::train_clip ? "clip" : "dalle";
@@ -15,4 +15,4 @@ bool StoredModel::carries_vae() const {
   return io::path_exists(checkpoint.folder() / stored::kVaeFolder);
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -3,9 +3,9 @@
 #include <string>
 
 #include "config/settings.hpp"
-#include "io/checkpoint_reader.hpp"
+#include "io/checkpoint/reader.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// Names inside a checkpoint. The Stepper adds those of the optimizer's state.
 namespace stored {
@@ -40,4 +40,4 @@ struct StoredModel {
   bool carries_vae() const;
 };
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,8 +1,8 @@
-#include "tasks/vae_config.hpp"
+#include "compat/vae_config.hpp"
 
 #include "base/error.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 /// One value for each channel, from a list of one or of that many. By default alpha is left as it is.
@@ -42,4 +42,4 @@ models::VaeConfig vae_config(const config::Settings& settings) {
           .deviation = per_channel(settings, "model.normalization_std", 1)};
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

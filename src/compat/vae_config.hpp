@@ -3,8 +3,8 @@
 #include "config/settings.hpp"
 #include "models/vae/discrete_vae.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 models::VaeConfig vae_config(const config::Settings& settings);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

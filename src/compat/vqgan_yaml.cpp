@@ -1,4 +1,4 @@
-#include "tasks/formats/vqgan_yaml.hpp"
+#include "compat/vqgan_yaml.hpp"
 
 #include <yaml-cpp/yaml.h>
 
@@ -7,13 +7,13 @@
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
+#include "compat/pretrained_vaes.hpp"
 #include "config/text.hpp"
-#include "io/file.hpp"
-#include "io/file_system.hpp"
-#include "io/hdf5.hpp"
-#include "tasks/pretrained_vaes.hpp"
+#include "io/fs/file.hpp"
+#include "io/fs/file_system.hpp"
+#include "io/hdf5/hdf5.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 namespace fs = std::filesystem;
@@ -113,4 +113,4 @@ int64_t check_vqgan_yaml(const fs::path& path, const models::VqganConfig& found)
   }
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -6,8 +6,8 @@
 #include "base/limits.hpp"
 #include "base/text_encoding.hpp"
 #include "config/text.hpp"
-#include "io/file_system.hpp"
-#include "io/streams.hpp"
+#include "io/fs/file_system.hpp"
+#include "io/fs/streams.hpp"
 
 namespace dalle::config {
 namespace {

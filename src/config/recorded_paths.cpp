@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "config/values.hpp"
-#include "io/file_system.hpp"
+#include "io/fs/file_system.hpp"
 
 namespace dalle::config {
 namespace {

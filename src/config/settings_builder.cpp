@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "base/error.hpp"
-#include "config/deepspeed.hpp"
-#include "config/older_flags.hpp"
+#include "config/compat/deepspeed.hpp"
+#include "config/compat/script_flags.hpp"
 #include "config/recorded_paths.hpp"
 #include "config/settings.hpp"
 #include "config/text.hpp"

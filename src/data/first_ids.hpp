@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "data/text_tokenizer.hpp"
+#include "data/text/text_tokenizer.hpp"
 
 namespace dalle::data {
 

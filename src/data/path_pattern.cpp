@@ -9,8 +9,8 @@
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
-#include "io/file.hpp"
-#include "io/file_system.hpp"
+#include "io/fs/file.hpp"
+#include "io/fs/file_system.hpp"
 
 namespace dalle::data {
 namespace {

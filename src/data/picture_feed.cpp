@@ -1,4 +1,4 @@
-#include "tasks/picture_feed.hpp"
+#include "data/picture_feed.hpp"
 
 #include <algorithm>
 #include <string>
@@ -6,7 +6,7 @@
 #include "base/error.hpp"
 #include "data/parallel_for.hpp"
 
-namespace dalle::tasks {
+namespace dalle::data {
 namespace {
 
 constexpr int64_t kHeldOnDevice = 2;
@@ -49,7 +49,7 @@ PixelBuffers::~PixelBuffers() {
 }
 
 int64_t PixelBuffers::fill(int64_t batch, std::vector<io::Picture> pictures) const {
-  data::parallel_for(std::ssize(pictures), options_.threads, [&](int64_t index) {
+  parallel_for(std::ssize(pictures), options_.threads, [&](int64_t index) {
     const io::Picture picture = std::move(pictures[index]);
     std::ranges::copy(picture.pixels,
                       place_of(picture, on_host_[batch % kHeld], index, options_.shape).data<std::uint8_t>());
@@ -84,4 +84,4 @@ Tensor rehearsal_pixels(nn::Pass& pass, int64_t pictures, int64_t side, int64_t 
   return held.row_range(0, pixel_rows(pictures, side));
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle::data

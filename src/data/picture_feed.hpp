@@ -8,11 +8,11 @@
 #include <vector>
 
 #include "data/prefetcher.hpp"
-#include "io/picture.hpp"
+#include "io/image/picture.hpp"
 #include "nn/pass.hpp"
 
 /// How pictures reach a device: as bytes, uint8 [pictures * size * size, channels].
-namespace dalle::tasks {
+namespace dalle::data {
 
 struct FeedOptions {
   io::PictureShape shape;
@@ -93,7 +93,7 @@ class PictureFeed {
   PixelBuffers buffers_;
   int64_t sent_ = 0;
   std::optional<Item> ahead_;
-  data::Prefetcher<Loaded> loaded_;  // Last, so that its thread ends first.
+  Prefetcher<Loaded> loaded_;  // Last, so that its thread ends first.
 };
 
 /// For a few pictures that are at hand.
@@ -102,4 +102,4 @@ Tensor upload_pictures(Device& device, std::span<const io::Picture> pictures, io
 /// For a dry run: uninitialised pixels, with what a feed takes of the device held to the end of the pass.
 Tensor rehearsal_pixels(nn::Pass& pass, int64_t pictures, int64_t side, int64_t channels);
 
-}  // namespace dalle::tasks
+}  // namespace dalle::data

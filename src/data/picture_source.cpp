@@ -7,8 +7,8 @@
 #include "base/error.hpp"
 #include "base/text_encoding.hpp"
 #include "data/parallel_for.hpp"
-#include "io/checksum.hpp"
-#include "io/picture_file.hpp"
+#include "io/fs/checksum.hpp"
+#include "io/image/picture_file.hpp"
 
 namespace dalle::data {
 namespace {

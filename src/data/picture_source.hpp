@@ -12,7 +12,7 @@
 
 #include "base/random.hpp"
 #include "data/bad_samples.hpp"
-#include "io/picture.hpp"
+#include "io/image/picture.hpp"
 
 namespace dalle::data {
 

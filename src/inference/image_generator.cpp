@@ -1,4 +1,4 @@
-#include "tasks/generation/painter.hpp"
+#include "inference/image_generator.hpp"
 
 #include <algorithm>
 #include <exception>
@@ -6,9 +6,9 @@
 #include "base/error.hpp"
 #include "config/text.hpp"
 #include "nn/inference.hpp"
-#include "tasks/message.hpp"
+#include "runtime/message.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 using Requests = std::span<const PictureRequest>;
@@ -123,4 +123,4 @@ std::vector<int32_t> encode_prompt(Console& console, const data::TextTokenizer* 
   return ids;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -2,12 +2,12 @@
 
 #include <optional>
 
-#include "data/text_tokenizer.hpp"
+#include "data/text/text_tokenizer.hpp"
 #include "models/dalle/sampling.hpp"
-#include "tasks/image_tokenizer.hpp"
+#include "store/image_tokenizer.hpp"
 #include "zero/engine.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 struct PictureRequest {
   std::vector<int32_t> text;  // padded to the model's text length
@@ -49,4 +49,4 @@ struct Painter {
 std::vector<int32_t> encode_prompt(Console& console, const data::TextTokenizer* tokenizer,
                                    const std::string& prompt, int64_t length);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

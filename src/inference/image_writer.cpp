@@ -1,4 +1,4 @@
-#include "tasks/generation/gallery.hpp"
+#include "inference/image_writer.hpp"
 
 #include <algorithm>
 #include <cerrno>
@@ -11,14 +11,14 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "io/file.hpp"
-#include "io/file_system.hpp"
-#include "io/picture_file.hpp"
-#include "io/streams.hpp"
-#include "tasks/blame.hpp"
-#include "tasks/keep_aside.hpp"
+#include "io/fs/file.hpp"
+#include "io/fs/file_system.hpp"
+#include "io/fs/streams.hpp"
+#include "io/image/picture_file.hpp"
+#include "runtime/error_context.hpp"
+#include "runtime/keep_aside.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 namespace fs = std::filesystem;
@@ -178,4 +178,4 @@ fs::path Gallery::finish(Console& console) {
   return sheet;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

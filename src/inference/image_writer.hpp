@@ -3,11 +3,11 @@
 #include <filesystem>
 #include <fstream>
 
-#include "io/attributes.hpp"
-#include "io/contact_sheet.hpp"
-#include "tasks/generation/prompts.hpp"
+#include "inference/prompts.hpp"
+#include "io/hdf5/attributes.hpp"
+#include "io/image/contact_sheet.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// The output folder of `generate`, for rank 0: PNG files, images.jsonl and sheet.png. Nothing is
 /// overwritten: numbers go on from the files there, the list grows, and an earlier sheet is renamed.
@@ -56,4 +56,4 @@ class Gallery {
   std::vector<io::SheetRow> sheet_;
 };
 
-}  // namespace dalle::tasks
+}  // namespace dalle

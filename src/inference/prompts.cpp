@@ -1,16 +1,16 @@
-#include "tasks/generation/prompts.hpp"
+#include "inference/prompts.hpp"
 
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "data/caption.hpp"
+#include "base/format.hpp"
 #include "data/first_ids.hpp"
-#include "tasks/blame.hpp"
-#include "tasks/data_encoding.hpp"
-#include "tasks/format.hpp"
-#include "tasks/message.hpp"
+#include "data/text/caption.hpp"
+#include "runtime/error_context.hpp"
+#include "runtime/message.hpp"
+#include "store/data_encoding.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 constexpr int64_t kLongPromptsNamed = 5;
@@ -99,4 +99,4 @@ void complete_prompts(const Painter& painter, const data::TextTokenizer& tokeniz
   console.finish_progress();
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

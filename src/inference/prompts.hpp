@@ -1,8 +1,8 @@
 #pragma once
 
-#include "tasks/generation/painter.hpp"
+#include "inference/image_generator.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 struct Prompt {
   /// As the user wrote it. The pictures' random numbers depend on this.
@@ -29,4 +29,4 @@ void encode_prompts(Console& console, const data::TextTokenizer* tokenizer, int6
 void complete_prompts(const Painter& painter, const data::TextTokenizer& tokenizer, rng::Key seed,
                       std::vector<Prompt>& prompts);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

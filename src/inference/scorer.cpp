@@ -1,22 +1,22 @@
-#include "tasks/clip/scorer.hpp"
+#include "inference/scorer.hpp"
 
 #include <numeric>
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/format.hpp"
+#include "compat/clip_config.hpp"
 #include "data/first_ids.hpp"
+#include "data/picture_feed.hpp"
 #include "data/picture_loader.hpp"
 #include "kernels/counting_device.hpp"
 #include "nn/local_units.hpp"
-#include "tasks/clip/clip_config.hpp"
-#include "tasks/clip/stored_clip.hpp"
-#include "tasks/format.hpp"
-#include "tasks/open_model.hpp"
-#include "tasks/picture_feed.hpp"
-#include "tasks/room.hpp"
+#include "runtime/room.hpp"
+#include "store/open_model.hpp"
+#include "store/stored_clip.hpp"
 #include "zero/checkpoint.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 config::Settings full_settings(const Context& context, const StoredModel& model) {
@@ -73,7 +73,7 @@ void ClipScorer::require_room_for(const Context& context, const std::string& sub
   nn::Pass pass(device, weights);
   rehearse_clip(model_, pass, samples);
   require_room(context, subject, device.peak_bytes(),
-               host_bytes + PixelBuffers::kHeldOnHost * samples * shape_.elements());
+               host_bytes + data::PixelBuffers::kHeldOnHost * samples * shape_.elements());
 }
 
 std::vector<int32_t> ClipScorer::ids_of(std::string_view caption) const {
@@ -95,7 +95,7 @@ std::vector<float> ClipScorer::picture_features(const Tensor& pixels) const {
 // One pair at a time, so that no score depends on what else a rank has drawn. Drawing costs far more.
 std::vector<float> ClipScorer::score(std::span<const std::string> captions,
                                      std::span<const io::Picture> pictures) const {
-  PictureFeed<data::PictureBatch> feed(device_, {shape_, 1, std::ssize(pictures)}, [&](int64_t index) {
+  data::PictureFeed<data::PictureBatch> feed(device_, {shape_, 1, std::ssize(pictures)}, [&](int64_t index) {
     return data::PictureBatch{{io::fit(pictures[index], shape_)}};
   });
   std::vector<float> scores;
@@ -109,4 +109,4 @@ std::vector<float> ClipScorer::score(std::span<const std::string> captions,
   return scores;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -5,14 +5,14 @@
 #include <string>
 #include <vector>
 
-#include "data/text_tokenizer.hpp"
-#include "io/picture.hpp"
+#include "compat/stored_model.hpp"
+#include "data/text/text_tokenizer.hpp"
+#include "io/image/picture.hpp"
 #include "models/clip/clip.hpp"
-#include "tasks/context.hpp"
-#include "tasks/stored_model.hpp"
+#include "runtime/context.hpp"
 #include "zero/engine.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// A trained CLIP, whole on every rank. Making one is collective, and using it is not.
 class ClipScorer {
@@ -53,4 +53,4 @@ class ClipScorer {
   std::unique_ptr<zero::Engine> weights_;
 };
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,25 +1,25 @@
-#include "tasks/plan/planned_model.hpp"
+#include "recipes/planned_model.hpp"
 
 #include <algorithm>
 #include <array>
 #include <functional>
 
 #include "base/error.hpp"
-#include "data/token_dataset.hpp"
+#include "compat/clip_config.hpp"
+#include "compat/dalle_config.hpp"
+#include "compat/vae_config.hpp"
+#include "data/picture_feed.hpp"
+#include "data/tokens/token_dataset.hpp"
 #include "models/dalle/decoder.hpp"
-#include "tasks/clip/clip_config.hpp"
-#include "tasks/clip/clip_objective.hpp"
-#include "tasks/clip/contrastive_loss.hpp"
-#include "tasks/clip/stored_clip.hpp"
-#include "tasks/dalle_config.hpp"
-#include "tasks/image_tokenizer.hpp"
-#include "tasks/open_model.hpp"
-#include "tasks/picture_feed.hpp"
-#include "tasks/precision.hpp"
-#include "tasks/training/run_history.hpp"
-#include "tasks/vae_config.hpp"
+#include "recipes/clip/clip_objective.hpp"
+#include "recipes/clip/contrastive_loss.hpp"
+#include "runtime/precision.hpp"
+#include "store/image_tokenizer.hpp"
+#include "store/open_model.hpp"
+#include "store/stored_clip.hpp"
+#include "train/run_history.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 constexpr std::array kDataFacts{"model.num_text_tokens", "model.num_image_tokens", "model.image_rows",
@@ -80,7 +80,7 @@ PlannedModel planned_vae(const config::Settings& settings) {
   const auto model = std::make_shared<models::DiscreteVae>(vae_config(settings));
   const auto rehearse = [model](nn::Pass& pass, int64_t samples, const LossTotals& totals) {
     const models::VaeConfig& config = model->config();
-    model->loss(pass, rehearsal_pixels(pass, samples, config.image_size, config.channels), 1,
+    model->loss(pass, data::rehearsal_pixels(pass, samples, config.image_size, config.channels), 1,
                 totals.term(0, 1), totals.term(1, 1));
   };
   return {.owner = model, .workload = {&model->parameters(), rehearse}};
@@ -139,4 +139,4 @@ PlannedModel planned_model(config::Settings& settings, int ranks) {
   return planned_dalle(settings, ranks);
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

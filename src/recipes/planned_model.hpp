@@ -4,12 +4,12 @@
 #include <optional>
 
 #include "config/settings.hpp"
-#include "io/token_file.hpp"
+#include "io/tokens/token_file.hpp"
 #include "models/dalle/dalle.hpp"
 #include "models/vae/image_coder.hpp"
-#include "tasks/plan/dry_run.hpp"
+#include "train/memory/dry_run.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// A DALL-E preview draws so many pictures for each of so many prompts.
 constexpr int64_t kPreviewPrompts = 8;
@@ -43,4 +43,4 @@ struct PlannedModel {
 /// state the vocabularies, the grid and the text's length. Throws InputError.
 PlannedModel planned_model(config::Settings& settings, int ranks);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

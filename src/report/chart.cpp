@@ -1,4 +1,4 @@
-#include "tasks/watch/chart.hpp"
+#include "report/chart.hpp"
 
 #include <fmt/format.h>
 
@@ -7,7 +7,7 @@
 #include <limits>
 #include <utility>
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 constexpr std::int64_t kSlots = 400;
@@ -140,4 +140,4 @@ std::string chart_html(const std::string& title, const std::vector<Curve>& curve
       title + (logarithmic ? " (log scale)" : ""), legend, svg);
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

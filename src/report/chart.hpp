@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// A metric over the steps, in a fixed number of slots, so that its size does not grow with the run.
 class Curve {
@@ -36,4 +36,4 @@ class Curve {
 /// in sight. Empty if no curve has a value.
 std::string chart_html(const std::string& title, const std::vector<Curve>& curves, bool from_zero);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -7,7 +7,7 @@
 
 #include "comm/world.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// How often each entry of a codebook is chosen.
 class CodeUse {
@@ -43,4 +43,4 @@ class CodeUse {
   std::vector<double> counts_;
 };
 
-}  // namespace dalle::tasks
+}  // namespace dalle

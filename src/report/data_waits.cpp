@@ -1,8 +1,8 @@
-#include "tasks/watch/data_waits.hpp"
+#include "report/data_waits.hpp"
 
 #include <fmt/format.h>
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 /// At first nothing is loaded ahead and the caches are cold, and a short job needs no advice.
@@ -31,4 +31,4 @@ const char* DataWaits::remedy() const {
                    "data.image_size, in shards on a faster disk";
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// Notices a run that mostly waits for its data.
 class DataWaits {
@@ -24,4 +24,4 @@ class DataWaits {
   double waited_ = 0;
 };
 
-}  // namespace dalle::tasks
+}  // namespace dalle

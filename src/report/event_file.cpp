@@ -1,16 +1,16 @@
-#include "io/event_file.hpp"
+#include "report/event_file.hpp"
 
 #include <bit>
 #include <boost/crc.hpp>
 #include <chrono>
 
 #include "base/error.hpp"
-#include "io/file.hpp"
-#include "io/streams.hpp"
+#include "io/fs/file.hpp"
+#include "io/fs/streams.hpp"
 
 // The file is a sequence of TFRecords, each holding an Event in the wire format of Protocol Buffers. Only a
 // dozen fields are written and none is read, which does not justify that library and its code generator.
-namespace dalle::io {
+namespace dalle {
 namespace {
 
 enum WireType { kVarint = 0, kFixed64 = 1, kSized = 2, kFixed32 = 5 };
@@ -58,15 +58,15 @@ double wall_time() {
 std::string file_name() {
   const auto microseconds = static_cast<std::int64_t>(wall_time() * 1e6);
   return "events.out.tfevents." + std::to_string(microseconds / 1'000'000) + "." +
-         zero_padded(microseconds % 1'000'000, 6);
+         io::zero_padded(microseconds % 1'000'000, 6);
 }
 
 }  // namespace
 
 EventFile::EventFile(const std::filesystem::path& folder, std::int64_t first_step)
     : path_(folder / file_name()) {
-  create_folder(folder);
-  file_ = open_to_write(path_, std::ios::binary);
+  io::create_folder(folder);
+  file_ = io::open_to_write(path_, std::ios::binary);
   add_event(0, sized(kFileVersion, "brain.Event:2"));
   add_event(first_step, sized(kSessionLog, whole(kSessionStatus, kSessionStarted)));
 }
@@ -80,7 +80,7 @@ void EventFile::add_scalars(std::int64_t step, const std::vector<std::pair<std::
   add_event(step, sized(kSummary, summary));
 }
 
-void EventFile::add_picture(std::int64_t step, const std::string& tag, const Picture& picture,
+void EventFile::add_picture(std::int64_t step, const std::string& tag, const io::Picture& picture,
                             const std::string& png) {
   const std::string image = whole(kHeight, picture.height) + whole(kWidth, picture.width) +
                             whole(kChannels, picture.channels) + sized(kEncoded, png);
@@ -95,4 +95,4 @@ void EventFile::add_event(std::int64_t step, const std::string& fields) {
   if (!file_) throw Error(with_errno("cannot write " + path_.string()));
 }
 
-}  // namespace dalle::io
+}  // namespace dalle

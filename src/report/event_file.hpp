@@ -7,9 +7,9 @@
 #include <utility>
 #include <vector>
 
-#include "io/picture.hpp"
+#include "io/image/picture.hpp"
 
-namespace dalle::io {
+namespace dalle {
 
 /// A new TensorBoard event file in a folder. Each call writes and flushes whole records, or throws Error.
 class EventFile {
@@ -19,7 +19,8 @@ class EventFile {
 
   void add_scalars(std::int64_t step, const std::vector<std::pair<std::string, double>>& scalars);
   /// `png` is the picture's file.
-  void add_picture(std::int64_t step, const std::string& tag, const Picture& picture, const std::string& png);
+  void add_picture(std::int64_t step, const std::string& tag, const io::Picture& picture,
+                   const std::string& png);
 
  private:
   void add_event(std::int64_t step, const std::string& fields);
@@ -28,4 +29,4 @@ class EventFile {
   std::ofstream file_;
 };
 
-}  // namespace dalle::io
+}  // namespace dalle

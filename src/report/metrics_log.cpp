@@ -1,14 +1,14 @@
-#include "tasks/watch/metrics_log.hpp"
+#include "report/metrics_log.hpp"
 
 #include <nlohmann/json.hpp>
 #include <string_view>
 
 #include "base/error.hpp"
-#include "io/file.hpp"
-#include "io/file_system.hpp"
-#include "io/streams.hpp"
+#include "io/fs/file.hpp"
+#include "io/fs/file_system.hpp"
+#include "io/fs/streams.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 using Json = nlohmann::ordered_json;
@@ -70,4 +70,4 @@ void MetricsLog::append(std::int64_t step, const std::vector<Metric>& metrics) {
   last_step_ = step;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

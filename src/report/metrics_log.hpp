@@ -7,7 +7,7 @@
 #include <variant>
 #include <vector>
 
-namespace dalle::tasks {
+namespace dalle {
 
 struct Metric {
   std::string name;
@@ -33,4 +33,4 @@ class MetricsLog {
   std::int64_t last_step_ = 0;
 };
 
-}  // namespace dalle::tasks
+}  // namespace dalle

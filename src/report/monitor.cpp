@@ -1,15 +1,15 @@
-#include "tasks/watch/monitor.hpp"
+#include "report/monitor.hpp"
 
 #include <algorithm>
 #include <array>
 
-#include "io/file.hpp"
-#include "io/file_system.hpp"
-#include "io/picture_file.hpp"
-#include "tasks/duration.hpp"
-#include "tasks/keep_aside.hpp"
+#include "base/duration.hpp"
+#include "io/fs/file.hpp"
+#include "io/fs/file_system.hpp"
+#include "io/image/picture_file.hpp"
+#include "runtime/keep_aside.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -83,7 +83,7 @@ void Monitor::log(const std::vector<Metric>& metrics) {
   for (const Metric& metric : metrics)
     scalars.emplace_back(metric.name,
                          std::visit([](auto value) { return static_cast<double>(value); }, metric.value));
-  to_tensorboard([&](io::EventFile& events) { events.add_scalars(facts_.step, scalars); });
+  to_tensorboard([&](EventFile& events) { events.add_scalars(facts_.step, scalars); });
   if (Clock::now() >= next_report_) write_report();
 }
 
@@ -94,7 +94,7 @@ void Monitor::show(const std::vector<io::SheetRow>& preview) {
   or_warn("the preview of step " + std::to_string(facts_.step), [&] {
     const io::Picture sheet = io::contact_sheet(preview);
     const std::string png = io::encode_png(sheet);
-    to_tensorboard([&](io::EventFile& events) { events.add_picture(facts_.step, "preview", sheet, png); });
+    to_tensorboard([&](EventFile& events) { events.add_picture(facts_.step, "preview", sheet, png); });
     const std::filesystem::path file = folder_.sample_file(facts_.step);
     io::create_folder(file.parent_path());
     if (io::path_exists(file) && io::read_file(file) != png) keep_aside(file, context_.console);
@@ -129,7 +129,7 @@ void Monitor::or_warn(const std::string& what, const std::function<void()>& work
 }
 
 /// After a torn record readers would see no later one, so a failure closes the file.
-void Monitor::to_tensorboard(const std::function<void(io::EventFile&)>& write) {
+void Monitor::to_tensorboard(const std::function<void(EventFile&)>& write) {
   if (!events_) return;
   bool written = false;
   or_warn("TensorBoard's file", [&] {
@@ -139,4 +139,4 @@ void Monitor::to_tensorboard(const std::function<void(io::EventFile&)>& write) {
   if (!written) events_.reset();
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -4,15 +4,15 @@
 #include <optional>
 
 #include "config/settings.hpp"
-#include "io/contact_sheet.hpp"
-#include "io/event_file.hpp"
-#include "tasks/context.hpp"
-#include "tasks/watch/data_waits.hpp"
-#include "tasks/watch/metrics_log.hpp"
-#include "tasks/watch/report.hpp"
-#include "tasks/watch/trace.hpp"
+#include "io/image/contact_sheet.hpp"
+#include "report/data_waits.hpp"
+#include "report/event_file.hpp"
+#include "report/metrics_log.hpp"
+#include "report/report.hpp"
+#include "report/trace.hpp"
+#include "runtime/context.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// What a training run writes for those who watch it: metrics.jsonl, previews, TensorBoard's events,
 /// report.html and trace.json. Only a failure to write the first ends the run. All ranks make each call.
@@ -36,7 +36,7 @@ class Monitor {
   void write_trace();
   void write_report();
   void or_warn(const std::string& what, const std::function<void()>& work);
-  void to_tensorboard(const std::function<void(io::EventFile&)>& write);
+  void to_tensorboard(const std::function<void(EventFile&)>& write);
 
   const Context& context_;
   io::RunFolder folder_;
@@ -46,8 +46,8 @@ class Monitor {
   comm::Range traced_steps_;
   std::optional<Trace> trace_;
   std::optional<MetricsLog> metrics_;
-  std::optional<io::EventFile> events_;
+  std::optional<EventFile> events_;
   std::chrono::steady_clock::time_point next_report_;
 };
 
-}  // namespace dalle::tasks
+}  // namespace dalle

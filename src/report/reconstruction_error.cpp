@@ -1,10 +1,10 @@
-#include "tasks/reconstruction_error.hpp"
+#include "report/reconstruction_error.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <utility>
 
-namespace dalle::tasks {
+namespace dalle {
 
 void ReconstructionError::add(std::vector<io::Picture> originals, std::future<std::vector<float>> rebuilt) {
   total();
@@ -26,4 +26,4 @@ double ReconstructionError::total() {
   return total_;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -3,9 +3,9 @@
 #include <future>
 #include <vector>
 
-#include "io/picture.hpp"
+#include "io/image/picture.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// The squared error of rebuilt pictures, summed on another thread while the device rebuilds the next.
 class ReconstructionError {
@@ -19,4 +19,4 @@ class ReconstructionError {
   double total_ = 0;
 };
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,4 +1,4 @@
-#include "tasks/watch/report.hpp"
+#include "report/report.hpp"
 
 #include <fmt/format.h>
 
@@ -9,14 +9,14 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
+#include "base/format.hpp"
 #include "config/text.hpp"
-#include "io/file.hpp"
-#include "io/file_system.hpp"
-#include "io/streams.hpp"
-#include "tasks/format.hpp"
-#include "tasks/watch/chart.hpp"
+#include "io/fs/file.hpp"
+#include "io/fs/file_system.hpp"
+#include "io/fs/streams.hpp"
+#include "report/chart.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 namespace fs = std::filesystem;
@@ -172,4 +172,4 @@ std::string report_html(const io::RunFolder& folder, const ReportFacts& facts) {
 
 bool is_report(std::string_view start) { return start.starts_with(kHead.substr(0, kHead.find("<style>"))); }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

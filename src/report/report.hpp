@@ -5,9 +5,9 @@
 #include <string_view>
 #include <vector>
 
-#include "io/run_folder.hpp"
+#include "io/checkpoint/run_folder.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 struct ReportFacts {
   std::string task;
@@ -25,4 +25,4 @@ std::string report_html(const io::RunFolder& folder, const ReportFacts& facts);
 /// Whether a file that starts so is such a page.
 bool is_report(std::string_view start);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

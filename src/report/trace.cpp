@@ -1,11 +1,11 @@
-#include "tasks/watch/trace.hpp"
+#include "report/trace.hpp"
 
 #include <fmt/format.h>
 
 #include <array>
 #include <cmath>
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 /// Those of two usual nodes. A viewer cannot show a thousand.
@@ -52,4 +52,4 @@ std::string Trace::gather() const {
 
 bool is_trace(std::string_view start) { return start.starts_with(kHead); }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -7,7 +7,7 @@
 #include "base/timeline.hpp"
 #include "comm/world.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// A few steps of the first ranks, in the Trace Event format that Perfetto opens.
 class Trace {
@@ -31,4 +31,4 @@ const char* name_of(timeline::Activity activity);
 /// Whether a file that starts so is a trace of ours.
 bool is_trace(std::string_view start);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

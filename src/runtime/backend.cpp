@@ -1,30 +1,30 @@
-#include "comm/backend.hpp"
+#include "runtime/backend.hpp"
 
 #include <cstring>
 #include <iostream>
 #include <utility>
 
 #include "base/error.hpp"
-#include "comm/gpu_choice.hpp"
 #include "comm/local_collectives.hpp"
 #include "comm/mpi_collectives.hpp"
-#include "comm/threads.hpp"
 #include "kernels/host/host_device.hpp"
+#include "runtime/gpu_choice.hpp"
+#include "runtime/threads.hpp"
 
-namespace dalle::comm {
+namespace dalle {
 namespace {
 
 constexpr const char* kUseTheCpu = "To run on the CPU instead, far slower, set device = \"cpu\"";
 
-std::unique_ptr<Collectives> connect(const World& world, const CudaModule& module, Device& gpu,
-                                     bool sees_only_its_own) {
-  if (world.size() == 1) return make_local_collectives(gpu);
+std::unique_ptr<comm::Collectives> connect(const comm::World& world, const comm::CudaModule& module,
+                                           Device& gpu, bool sees_only_its_own) {
+  if (world.size() == 1) return comm::make_local_collectives(gpu);
   const auto broadcast = [&](void* bytes, std::size_t count) {
     std::memcpy(bytes, world.broadcast({static_cast<const char*>(bytes), count}).data(), count);
   };
   try {
     return module.connect(
-        gpu, {world.rank(), world.size(), broadcast, std::bind_front(&World::while_waiting, &world)});
+        gpu, {world.rank(), world.size(), broadcast, std::bind_front(&comm::World::while_waiting, &world)});
   } catch (const Error& error) {
     const char* const hidden_peers =
         "Each rank sees only its own GPU, and NCCL cannot reach one that SLURM hides, as it does under "
@@ -35,13 +35,13 @@ std::unique_ptr<Collectives> connect(const World& world, const CudaModule& modul
 }
 
 /// Returns why no GPU can be used, or nothing once every rank has opened one.
-std::optional<std::string> open_gpu(const World& world, Backend& backend) {
-  const CudaModule* module = nullptr;
-  std::vector<Gpu> visible;
+std::optional<std::string> open_gpu(const comm::World& world, Backend& backend) {
+  const comm::CudaModule* module = nullptr;
+  std::vector<comm::Gpu> visible;
   const auto attempt = [&](const std::function<void()>& work) -> std::optional<std::string> {
     try {
       world.together(work);
-    } catch (const SharedFailure& failure) {
+    } catch (const comm::SharedFailure& failure) {
       backend.device.reset();
       return failure.reason;
     }
@@ -60,7 +60,7 @@ std::optional<std::string> open_gpu(const World& world, Backend& backend) {
   return std::nullopt;
 }
 
-void add_host_beside_gpu(const World& world, Backend& backend) {
+void add_host_beside_gpu(const comm::World& world, Backend& backend) {
   // Pinning may fail on any one rank, at any time, so that rank speaks for itself.
   auto pin = [gpu = backend.device.get(), name = world.name(), told = false](std::byte* first,
                                                                              int64_t bytes) mutable {
@@ -78,7 +78,7 @@ void add_host_beside_gpu(const World& world, Backend& backend) {
 
 }  // namespace
 
-Backend open_backend(const World& world, const BackendOptions& options) {
+Backend open_backend(const comm::World& world, const BackendOptions& options) {
   const ThreadChoice share = choose_threads(world, options.threads);
   Backend backend{.threads = share.threads};
 
@@ -111,8 +111,8 @@ Backend open_backend(const World& world, const BackendOptions& options) {
 
   world.together([&] { backend.device = make_host_device({backend.threads, world.local_size()}); });
   backend.clock = std::make_unique<timeline::HostClock>();
-  backend.collectives = make_mpi_collectives(world, *backend.device);
+  backend.collectives = comm::make_mpi_collectives(world, *backend.device);
   return backend;
 }
 
-}  // namespace dalle::comm
+}  // namespace dalle

@@ -10,7 +10,7 @@
 #include "comm/world.hpp"
 #include "kernels/device.hpp"
 
-namespace dalle::comm {
+namespace dalle {
 
 enum class DeviceChoice {
   /// The GPUs if there is a sign of any, and it is an error if they cannot be used.
@@ -33,7 +33,7 @@ struct Backend {
   /// Beside a GPU: the device->host() that works on offloaded state, in pinned memory.
   std::unique_ptr<Device> host;
   std::unique_ptr<timeline::Clock> clock;
-  std::unique_ptr<Collectives> collectives;
+  std::unique_ptr<comm::Collectives> collectives;
   bool on_gpu = false;
   /// With `best_effort`, why a GPU that is there could not be used.
   std::optional<std::string> gpu_fault;
@@ -45,6 +45,6 @@ struct Backend {
 };
 
 /// Collective: all ranks take a GPU or none does.
-Backend open_backend(const World& world, const BackendOptions& options);
+Backend open_backend(const comm::World& world, const BackendOptions& options);
 
-}  // namespace dalle::comm
+}  // namespace dalle

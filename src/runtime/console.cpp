@@ -1,16 +1,16 @@
-#include "tasks/console.hpp"
+#include "runtime/console.hpp"
 
 #include <algorithm>
 #include <ctime>
 #include <iostream>
 
 #include "base/error.hpp"
+#include "base/format.hpp"
 #include "config/text.hpp"
-#include "io/streams.hpp"
-#include "tasks/format.hpp"
-#include "tasks/terminal.hpp"
+#include "io/fs/streams.hpp"
+#include "runtime/terminal.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 constexpr auto kRedrawInterval = std::chrono::milliseconds(100);
@@ -175,4 +175,4 @@ void Console::erase_bar() {
   bar_shown_ = false;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

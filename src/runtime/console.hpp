@@ -11,7 +11,7 @@
 #include <string_view>
 #include <vector>
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// A named figure beside the progress bar: {"loss", "2.31"}. The name may be empty: {"", "120 samples/s"}.
 struct Figure {
@@ -87,4 +87,4 @@ class Console {
   std::string unwritten_log_;
 };
 
-}  // namespace dalle::tasks
+}  // namespace dalle

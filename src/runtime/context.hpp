@@ -2,15 +2,15 @@
 
 #include <string>
 
-#include "comm/backend.hpp"
-#include "tasks/console.hpp"
+#include "runtime/backend.hpp"
+#include "runtime/console.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// What every task runs in. All ranks run the same task code.
 struct Context {
   const comm::World& world;
-  const comm::Backend& backend;
+  const Backend& backend;
   Console& console;
   /// The program's name, release and commit.
   std::string version;
@@ -19,4 +19,4 @@ struct Context {
   comm::Collectives& collectives() const { return *backend.collectives; }
 };
 
-}  // namespace dalle::tasks
+}  // namespace dalle

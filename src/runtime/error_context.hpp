@@ -5,7 +5,7 @@
 
 #include "base/file_system_error.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// Runs the first use of a setting. Unless the file system is at fault, a failure is the user's to mend, so
 /// it is an InputError about `key`.
@@ -19,4 +19,4 @@ inline void blaming(const std::string& key, const std::function<void()>& work) {
   }
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,4 +1,4 @@
-#include "comm/gpu_choice.hpp"
+#include "runtime/gpu_choice.hpp"
 
 #include <dlfcn.h>
 
@@ -10,7 +10,7 @@
 
 #include "base/error.hpp"
 
-namespace dalle::comm {
+namespace dalle {
 namespace {
 
 namespace fs = std::filesystem;
@@ -64,19 +64,20 @@ bool machine_has_gpu() {
          fs::exists("/dev/dxg", missing) || has_nvidia_display_controller();
 }
 
-const CudaModule& load_cuda_module() {
+const comm::CudaModule& load_cuda_module() {
   const std::string path = module_path();
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
     throw Error(std::string("the CUDA module does not load (") + dlerror() +
                 "); it is built only where CMake finds the CUDA toolkit, and needs its libraries");
   }
-  const auto entry = reinterpret_cast<CudaModuleEntry>(dlsym(library, kCudaModuleEntry));
-  if (entry == nullptr) throw Error(path + " is not dalle_hpc's CUDA module: it has no " + kCudaModuleEntry);
+  const auto entry = reinterpret_cast<comm::CudaModuleEntry>(dlsym(library, comm::kCudaModuleEntry));
+  if (entry == nullptr)
+    throw Error(path + " is not dalle_hpc's CUDA module: it has no " + comm::kCudaModuleEntry);
   return *entry();
 }
 
-int choose_gpu(const World& world, const std::vector<Gpu>& visible) {
+int choose_gpu(const comm::World& world, const std::vector<comm::Gpu>& visible) {
   const int gpu = world.local_rank() % static_cast<int>(visible.size());
   const std::vector<std::string> taken = world.all_gather_on_node(visible[gpu].uuid);
   world.together([&] {
@@ -95,4 +96,4 @@ int choose_gpu(const World& world, const std::vector<Gpu>& visible) {
   return gpu;
 }
 
-}  // namespace dalle::comm
+}  // namespace dalle

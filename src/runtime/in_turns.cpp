@@ -1,9 +1,9 @@
-#include "tasks/in_turns.hpp"
+#include "runtime/in_turns.hpp"
 
 #include <algorithm>
 #include <string>
 
-namespace dalle::tasks {
+namespace dalle {
 
 void in_turns(const Context& context, std::string_view label, int64_t total, int64_t batch,
               const std::function<void(comm::Range, MessageWriter&)>& work,
@@ -25,4 +25,4 @@ void in_turns(const Context& context, std::string_view label, int64_t total, int
   if (!label.empty()) context.console.finish_progress();
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

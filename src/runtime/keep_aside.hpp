@@ -2,10 +2,10 @@
 
 #include <filesystem>
 
-#include "io/file.hpp"
-#include "tasks/console.hpp"
+#include "io/fs/file.hpp"
+#include "runtime/console.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// Gives a file that is about to be rewritten a second name, and says so.
 inline void keep_copy_aside(const std::filesystem::path& file, Console& console) {
@@ -20,4 +20,4 @@ inline void keep_aside(const std::filesystem::path& file, Console& console) {
   io::remove_path(file);
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -7,7 +7,7 @@
 #include <vector>
 
 /// Packs results to send between ranks of one job, which share a byte order.
-namespace dalle::tasks {
+namespace dalle {
 
 class MessageWriter {
  public:
@@ -58,4 +58,4 @@ class MessageReader {
   std::string_view rest_;
 };
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,9 +1,9 @@
-#include "tasks/precision.hpp"
+#include "runtime/precision.hpp"
 
 #include "base/error.hpp"
-#include "tasks/blame.hpp"
+#include "runtime/error_context.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 DType precision_named(std::string_view name) {
   return name == "bf16" ? DType::bf16 : name == "fp16" ? DType::fp16 : DType::fp32;
@@ -34,4 +34,4 @@ void try_attention(const Context& context, int64_t dim_head) {
   });
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

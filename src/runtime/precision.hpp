@@ -4,10 +4,10 @@
 #include <string_view>
 
 #include "config/settings.hpp"
-#include "tasks/context.hpp"
+#include "runtime/context.hpp"
 
 /// What the ranks' devices can compute.
-namespace dalle::tasks {
+namespace dalle {
 
 DType precision_named(std::string_view name);
 
@@ -17,4 +17,4 @@ DType choose_precision(const Context& context, const config::Settings& settings,
 /// Throws InputError if a device cannot compute attention with such heads. Collective.
 void try_attention(const Context& context, int64_t dim_head);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,12 +1,12 @@
-#include "tasks/room.hpp"
+#include "runtime/room.hpp"
 
 #include <algorithm>
 #include <utility>
 
 #include "base/error.hpp"
-#include "tasks/format.hpp"
+#include "base/format.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 constexpr int64_t kLargestReserve = int64_t{512} << 20;
@@ -47,4 +47,4 @@ void require_room(const Context& context, const std::string& subject, int64_t de
     throw InputError(subject + " does not fit: each rank needs " + *lacking);
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -4,10 +4,10 @@
 #include <optional>
 #include <string>
 
-#include "tasks/context.hpp"
+#include "runtime/context.hpp"
 
 /// How much memory the ranks have left.
-namespace dalle::tasks {
+namespace dalle {
 
 constexpr int64_t kNoLimit = std::numeric_limits<int64_t>::max();
 
@@ -40,4 +40,4 @@ int64_t spare_bytes(const Context& context);
 void require_room(const Context& context, const std::string& subject, int64_t device_bytes,
                   int64_t host_bytes = 0);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,18 +1,18 @@
-#include "tasks/stop_request.hpp"
+#include "runtime/stop_request.hpp"
 
 #include <algorithm>
 #include <cstdlib>
 #include <utility>
 
+#include "base/duration.hpp"
 #include "base/error.hpp"
 #include "comm/signals.hpp"
-#include "io/file.hpp"
-#include "io/file_system.hpp"
-#include "io/streams.hpp"
-#include "tasks/duration.hpp"
-#include "tasks/keep_aside.hpp"
+#include "io/fs/file.hpp"
+#include "io/fs/file_system.hpp"
+#include "io/fs/streams.hpp"
+#include "runtime/keep_aside.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 namespace fs = std::filesystem;
@@ -120,4 +120,4 @@ void StopRequest::stop(const std::string& state) const {
   throw StoppedEarly{"stopped early, since " + cause() + ": " + state + ". Run the same command to go on"};
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

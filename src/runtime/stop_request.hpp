@@ -6,9 +6,9 @@
 #include <string>
 
 #include "config/settings.hpp"
-#include "tasks/context.hpp"
+#include "runtime/context.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// Thrown on every rank, once all that was done is safe on disk: exit code 75. It is no std::exception, so
 /// that no handler of errors takes it for one.
@@ -54,4 +54,4 @@ class StopRequest {
   std::int64_t highest_vote_ = 0;
 };
 
-}  // namespace dalle::tasks
+}  // namespace dalle

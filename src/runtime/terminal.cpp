@@ -1,4 +1,4 @@
-#include "tasks/terminal.hpp"
+#include "runtime/terminal.hpp"
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
@@ -10,7 +10,7 @@
 
 #include "comm/launcher.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 constexpr int kUsualWidth = 80;
@@ -60,4 +60,4 @@ std::function<int()> find_terminal_width() {
   return [device] { return width_of(device); };
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,4 +1,4 @@
-#include "comm/threads.hpp"
+#include "runtime/threads.hpp"
 
 #include <sched.h>
 
@@ -11,13 +11,13 @@
 #include "kernels/host/cores.hpp"
 #include "kernels/host/memory.hpp"
 
-namespace dalle::comm {
+namespace dalle {
 namespace {
 
 /// Open MPI binds each rank of a small job to one core unless told otherwise, whatever it has itself.
 int cores_left_idle(const std::vector<std::vector<int>>& node) {
   cpu_set_t launcher;
-  const std::optional<Mpirun> mpirun = find_mpirun();
+  const std::optional<comm::Mpirun> mpirun = comm::find_mpirun();
   if (!mpirun || sched_getaffinity(mpirun->process, sizeof(launcher), &launcher) != 0) return 0;
   std::set<int> used;
   for (const std::vector<int>& cores : node) used.insert(cores.begin(), cores.end());
@@ -41,11 +41,11 @@ double share_of_cores(const std::vector<int>& own, const std::vector<std::vector
   return share;
 }
 
-ThreadChoice choose_threads(const World& world, std::optional<int> asked) {
+ThreadChoice choose_threads(const comm::World& world, std::optional<int> asked) {
   const std::vector<int> own = host::allowed_cores();
   std::vector<std::vector<int>> node;
-  for (const std::string& bytes : world.all_gather_on_node(to_bytes(own)))
-    node.push_back(concatenate<int>({&bytes, 1}));
+  for (const std::string& bytes : world.all_gather_on_node(comm::to_bytes(own)))
+    node.push_back(comm::concatenate<int>({&bytes, 1}));
 
   const char* text = std::getenv("OMP_NUM_THREADS");
   if (const long count = text != nullptr ? std::strtol(text, nullptr, 10) : 0; count > 0 && !asked)
@@ -57,4 +57,4 @@ ThreadChoice choose_threads(const World& world, std::optional<int> asked) {
   return {std::max(1, static_cast<int>(cores + 1e-6)), cores_left_idle(node)};
 }
 
-}  // namespace dalle::comm
+}  // namespace dalle

@@ -5,7 +5,7 @@
 
 #include "comm/world.hpp"
 
-namespace dalle::comm {
+namespace dalle {
 
 /// How many of `own` cores a rank can count on, when each core is split evenly among the ranks that may use
 /// it. `node` has every local rank's cores, this one's included.
@@ -20,6 +20,6 @@ struct ThreadChoice {
 
 /// Collective. `asked`, or OMP_NUM_THREADS if set, or else this rank's share of the physical cores and of any
 /// CPU quota.
-ThreadChoice choose_threads(const World& world, std::optional<int> asked);
+ThreadChoice choose_threads(const comm::World& world, std::optional<int> asked);
 
-}  // namespace dalle::comm
+}  // namespace dalle

@@ -1,9 +1,9 @@
-#include "tasks/choose_checkpoint.hpp"
+#include "store/choose_checkpoint.hpp"
 
-#include "io/run_folder.hpp"
-#include "tasks/console.hpp"
+#include "io/checkpoint/run_folder.hpp"
+#include "runtime/console.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 std::filesystem::path choose_checkpoint(const std::filesystem::path& model) {
   std::filesystem::path chosen = io::resolve_checkpoint(model);
@@ -12,4 +12,4 @@ std::filesystem::path choose_checkpoint(const std::filesystem::path& model) {
   return chosen;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

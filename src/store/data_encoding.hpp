@@ -4,9 +4,9 @@
 
 #include "base/text_encoding.hpp"
 #include "config/settings.hpp"
-#include "tasks/blame.hpp"
+#include "runtime/error_context.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// The value of data.encoding, or empty. Throws InputError if no such encoding is known.
 inline std::string data_encoding(const config::Settings& settings) {
@@ -16,4 +16,4 @@ inline std::string data_encoding(const config::Settings& settings) {
   return encoding;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,21 +1,21 @@
-#include "tasks/export.hpp"
+#include "store/export.hpp"
 
 #include <algorithm>
 #include <array>
 #include <cmath>
 
 #include "base/error.hpp"
+#include "compat/clip_config.hpp"
+#include "compat/clip_files.hpp"
+#include "compat/dalle_pytorch_export.hpp"
+#include "compat/export_record.hpp"
 #include "io/tensor_files/flat_files.hpp"
 #include "io/tensor_files/torch_file.hpp"
-#include "tasks/clip/clip_config.hpp"
-#include "tasks/find_tokenizer.hpp"
-#include "tasks/formats/clip_files.hpp"
-#include "tasks/formats/dalle_pytorch_export.hpp"
-#include "tasks/formats/export_record.hpp"
-#include "tasks/image_tokenizer.hpp"
-#include "tasks/open_model.hpp"
+#include "store/find_tokenizer.hpp"
+#include "store/image_tokenizer.hpp"
+#include "store/open_model.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 namespace fs = std::filesystem;
@@ -242,4 +242,4 @@ std::vector<std::string> export_model(const fs::path& model, const fs::path& out
   return Export(model, output, options).write();
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

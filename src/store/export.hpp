@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "data/text_tokenizer.hpp"
-#include "tasks/export_target.hpp"
+#include "data/text/text_tokenizer.hpp"
+#include "store/export_target.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 struct ExportOptions {
   std::filesystem::path vae;         ///< For a DALL-E model that carries none.
@@ -42,4 +42,4 @@ ExportPlan plan_export(const ModelOutline& model, const std::filesystem::path& o
 std::vector<std::string> export_model(const std::filesystem::path& model, const std::filesystem::path& output,
                                       const ExportOptions& options = {});
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,4 +1,4 @@
-#include "tasks/export_target.hpp"
+#include "store/export_target.hpp"
 
 #include <unistd.h>
 
@@ -10,18 +10,18 @@
 
 #include "base/error.hpp"
 #include "base/file_system_error.hpp"
+#include "base/format.hpp"
 #include "base/limits.hpp"
-#include "data/text_tokenizer.hpp"
-#include "io/checksum.hpp"
-#include "io/file.hpp"
-#include "io/file_system.hpp"
-#include "tasks/format.hpp"
-#include "tasks/formats/clip_files.hpp"
-#include "tasks/formats/deepspeed_folder.hpp"
-#include "tasks/formats/export_record.hpp"
-#include "tasks/formats/model_formats.hpp"
+#include "compat/clip_files.hpp"
+#include "compat/deepspeed_folder.hpp"
+#include "compat/export_record.hpp"
+#include "compat/model_formats.hpp"
+#include "data/text/text_tokenizer.hpp"
+#include "io/fs/checksum.hpp"
+#include "io/fs/file.hpp"
+#include "io/fs/file_system.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 namespace fs = std::filesystem;
@@ -231,4 +231,4 @@ std::vector<std::string> ExportTarget::write(
   return lines;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -6,11 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "compat/stored_model.hpp"
 #include "io/tensor_files/tensor_file.hpp"
-#include "tasks/stored_model.hpp"
 
 /// Where an export goes, and what it may replace there. Every refusal is an InputError.
-namespace dalle::tasks {
+namespace dalle {
 
 /// The format that the suffix names.
 io::TensorFile::Format export_format(const std::filesystem::path& output);
@@ -54,4 +54,4 @@ class ExportTarget {
   std::vector<std::string> stale_;
 };
 
-}  // namespace dalle::tasks
+}  // namespace dalle

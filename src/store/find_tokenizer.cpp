@@ -1,19 +1,19 @@
-#include "tasks/find_tokenizer.hpp"
+#include "store/find_tokenizer.hpp"
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
-#include "data/bpe.hpp"
+#include "compat/model_formats.hpp"
+#include "data/text/bpe.hpp"
 #include "data/text/kinds.hpp"
 #include "data/text/reference_install.hpp"
-#include "io/file.hpp"
-#include "io/file_system.hpp"
-#include "io/run_folder.hpp"
-#include "io/streams.hpp"
-#include "io/token_file.hpp"
-#include "tasks/formats/model_formats.hpp"
-#include "tasks/open_model.hpp"
+#include "io/checkpoint/run_folder.hpp"
+#include "io/fs/file.hpp"
+#include "io/fs/file_system.hpp"
+#include "io/fs/streams.hpp"
+#include "io/tokens/token_file.hpp"
+#include "store/open_model.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 namespace fs = std::filesystem;
@@ -92,4 +92,4 @@ void check_foreign_vocabulary(const StoredModel& model, const data::TextTokenize
   if (!may_be_own && tokenizer->serialize().starts_with(data::kBpeKind)) ask_for_tokenizer(model);
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -3,12 +3,12 @@
 #include <filesystem>
 #include <memory>
 
+#include "compat/stored_model.hpp"
 #include "config/settings.hpp"
-#include "data/text_tokenizer.hpp"
-#include "tasks/context.hpp"
-#include "tasks/stored_model.hpp"
+#include "data/text/text_tokenizer.hpp"
+#include "runtime/context.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// The tokenizer in a token file, a model, a Hugging Face folder or a file of its own, serialised. Empty if
 /// there is none.
@@ -32,4 +32,4 @@ std::unique_ptr<data::TextTokenizer> find_tokenizer(const Context& context, cons
 /// model's size.
 void check_foreign_vocabulary(const StoredModel& model, const data::TextTokenizer* tokenizer, bool is_named);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,16 +1,16 @@
-#include "tasks/find_vae.hpp"
+#include "store/find_vae.hpp"
 
 #include <functional>
 #include <optional>
 
 #include "base/error.hpp"
+#include "compat/model_formats.hpp"
 #include "config/values.hpp"
-#include "io/file_system.hpp"
-#include "io/run_folder.hpp"
-#include "tasks/formats/model_formats.hpp"
-#include "tasks/open_model.hpp"
+#include "io/checkpoint/run_folder.hpp"
+#include "io/fs/file_system.hpp"
+#include "store/open_model.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 namespace fs = std::filesystem;
@@ -176,4 +176,4 @@ std::unique_ptr<ImageTokenizer> find_vae(const Context& context, const config::S
   return nullptr;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -4,11 +4,11 @@
 #include <memory>
 #include <string>
 
-#include "io/token_file.hpp"
+#include "io/tokens/token_file.hpp"
 #include "models/dalle/dalle.hpp"
-#include "tasks/image_tokenizer.hpp"
+#include "store/image_tokenizer.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// What a task knows of the VAE that it needs. `encode` knows nothing.
 struct VaeSearch {
@@ -31,4 +31,4 @@ std::filesystem::path vae_of(const io::TokenFormat& tokens);
 std::unique_ptr<ImageTokenizer> find_vae(const Context& context, const config::Settings& settings,
                                          const VaeSearch& search = {});
 
-}  // namespace dalle::tasks
+}  // namespace dalle

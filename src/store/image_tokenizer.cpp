@@ -1,19 +1,19 @@
-#include "tasks/image_tokenizer.hpp"
+#include "store/image_tokenizer.hpp"
 
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "io/checksum.hpp"
-#include "io/file.hpp"
+#include "compat/vae_config.hpp"
+#include "data/picture_feed.hpp"
+#include "io/fs/checksum.hpp"
+#include "io/fs/file.hpp"
 #include "kernels/counting_device.hpp"
 #include "nn/inference.hpp"
 #include "nn/local_units.hpp"
-#include "tasks/picture_feed.hpp"
-#include "tasks/room.hpp"
-#include "tasks/vae_config.hpp"
+#include "runtime/room.hpp"
 #include "zero/checkpoint.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 constexpr int64_t kLargestBatch = 64;
@@ -90,7 +90,7 @@ std::vector<int32_t> PictureCodec::encode(const Tensor& pixels, std::optional<No
 }
 
 std::vector<int32_t> PictureCodec::encode(std::span<const io::Picture> pictures) const {
-  return encode(upload_pictures(device_, pictures, shape()));
+  return encode(data::upload_pictures(device_, pictures, shape()));
 }
 
 std::future<std::vector<float>> PictureCodec::decode_deferred(std::span<const int32_t> codes) const {
@@ -142,7 +142,7 @@ void ImageTokenizer::require_room_for(const Context& context, int64_t encoded, i
                               " picture(s) or data.crops at a time,";
   const int64_t fed = codec_.shape().elements() * encoded;
   const int64_t on_host =
-      PixelBuffers::kHeldOnHost * fed + 2 * size_of(DType::fp32) * codec_.shape().elements() * decoded;
+      data::PixelBuffers::kHeldOnHost * fed + 2 * size_of(DType::fp32) * codec_.shape().elements() * decoded;
   // These come first, since the dry run holds decoded pictures too.
   require_room(context, subject, 0, on_host);
   const int64_t on_gpu = context.backend.on_gpu ? 2 * fed : 0;
@@ -173,4 +173,4 @@ void ImageTokenizer::save(const std::filesystem::path& folder) {
   zero::save_state(engine_, folder, {.attributes = attributes_});
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

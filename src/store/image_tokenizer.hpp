@@ -4,15 +4,15 @@
 
 #include <functional>
 
-#include "io/picture.hpp"
+#include "compat/pretrained_vaes.hpp"
+#include "compat/stored_model.hpp"
+#include "io/image/picture.hpp"
 #include "models/dalle/dalle.hpp"
 #include "models/vae/discrete_vae.hpp"
-#include "tasks/context.hpp"
-#include "tasks/pretrained_vaes.hpp"
-#include "tasks/stored_model.hpp"
+#include "runtime/context.hpp"
 #include "zero/engine.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// The network of a stored VAE, without its weights.
 std::unique_ptr<models::ImageCoder> make_coder(const StoredModel& model, VaeSize size);
@@ -88,4 +88,4 @@ class ImageTokenizer {
   std::string fingerprint_;
 };
 
-}  // namespace dalle::tasks
+}  // namespace dalle

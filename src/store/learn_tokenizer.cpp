@@ -1,11 +1,11 @@
-#include "tasks/learn_tokenizer.hpp"
+#include "store/learn_tokenizer.hpp"
 
 #include <algorithm>
 #include <functional>
 
-#include "data/bpe.hpp"
+#include "data/text/bpe.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 constexpr int64_t kCaptionsAtOnce = 512;
@@ -41,4 +41,4 @@ std::unique_ptr<data::TextTokenizer> learn_tokenizer(const Context& context,
       context.world.is_root() ? data::learn_bpe(words, vocabulary)->serialize() : ""));
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,4 +1,4 @@
-#include "tasks/open_model.hpp"
+#include "store/open_model.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -6,12 +6,12 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "io/file_system.hpp"
+#include "compat/model_formats.hpp"
+#include "io/fs/file_system.hpp"
 #include "io/tensor_files/tensor_file.hpp"
-#include "tasks/choose_checkpoint.hpp"
-#include "tasks/formats/model_formats.hpp"
+#include "store/choose_checkpoint.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace fs = std::filesystem;
 namespace {
 
@@ -107,4 +107,4 @@ std::optional<StoredModel> open_carried_vae(const Context& context, const Stored
   return vae;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

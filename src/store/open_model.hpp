@@ -3,10 +3,10 @@
 #include <filesystem>
 #include <optional>
 
-#include "tasks/context.hpp"
-#include "tasks/stored_model.hpp"
+#include "compat/stored_model.hpp"
+#include "runtime/context.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// Opens the model that `path` names, in this process alone. `vae_config` is a VQGAN's YAML file, or empty.
 StoredModel read_model(const std::filesystem::path& path, const std::filesystem::path& vae_config = {});
@@ -31,4 +31,4 @@ StoredModel open_model(const Context& context, const std::filesystem::path& path
 std::optional<StoredModel> open_carried_vae(const Context& context, const StoredModel& model,
                                             const std::filesystem::path& vae_config = {});
 
-}  // namespace dalle::tasks
+}  // namespace dalle

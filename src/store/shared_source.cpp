@@ -1,11 +1,11 @@
-#include "tasks/shared_source.hpp"
+#include "store/shared_source.hpp"
 
 #include <algorithm>
 #include <utility>
 
-#include "tasks/data_encoding.hpp"
+#include "store/data_encoding.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 constexpr std::size_t kBadSamplesNamed = 10;
@@ -74,8 +74,8 @@ data::PictureLoaderOptions loader_options(const Context& context, const config::
           .resize_ratio = resize_ratio(settings)};
 }
 
-FeedOptions feed_options(const data::PictureLoader& loader, std::span<const comm::Range> micro_batches,
-                         std::int64_t steps) {
+data::FeedOptions feed_options(const data::PictureLoader& loader, std::span<const comm::Range> micro_batches,
+                               std::int64_t steps) {
   return {loader.options().shape, std::ranges::max(micro_batches, {}, &comm::Range::count).count,
           steps * std::ssize(micro_batches), loader.options().threads};
 }
@@ -126,4 +126,4 @@ void BadSampleWatch::announce(const data::BadSample& bad) {
                            (known_.size() == kBadSamplesNamed ? "; log.txt will list any others" : ""));
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

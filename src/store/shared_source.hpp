@@ -5,13 +5,13 @@
 
 #include "base/error.hpp"
 #include "config/settings.hpp"
+#include "data/picture_feed.hpp"
 #include "data/picture_loader.hpp"
-#include "tasks/context.hpp"
-#include "tasks/message.hpp"
-#include "tasks/picture_feed.hpp"
+#include "runtime/context.hpp"
+#include "runtime/message.hpp"
 
 /// Pictures that all ranks read together.
-namespace dalle::tasks {
+namespace dalle {
 
 /// How to read the source in data.source.
 inline constexpr std::array kSourceKeys{"data.wds",        "data.image_column", "data.caption_column",
@@ -33,8 +33,8 @@ data::PictureLoaderOptions loader_options(const Context& context, const config::
                                           data::HoldOut hold_out);
 
 /// For a feed that brings these micro-batches from `loader` in each of so many steps.
-FeedOptions feed_options(const data::PictureLoader& loader, std::span<const comm::Range> micro_batches,
-                         std::int64_t steps);
+data::FeedOptions feed_options(const data::PictureLoader& loader, std::span<const comm::Range> micro_batches,
+                               std::int64_t steps);
 
 void put_bad_sample(MessageWriter& message, const data::BadSample& bad);
 data::BadSample take_bad_sample(MessageReader& message);
@@ -64,4 +64,4 @@ class BadSampleWatch {
   std::set<std::int64_t> known_;
 };
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,10 +1,10 @@
-#include "tasks/clip/stored_clip.hpp"
+#include "store/stored_clip.hpp"
 
-#include "tasks/find_tokenizer.hpp"
-#include "tasks/picture_feed.hpp"
-#include "tasks/precision.hpp"
+#include "data/picture_feed.hpp"
+#include "runtime/precision.hpp"
+#include "store/find_tokenizer.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 std::unique_ptr<data::TextTokenizer> find_clip_tokenizer(const Context& context,
                                                          const config::Settings& settings,
@@ -25,10 +25,10 @@ void try_towers(const Context& context, const models::ClipConfig& config) {
 
 void rehearse_clip(const models::Clip& model, nn::Pass& pass, int64_t samples) {
   const models::ClipConfig& config = model.config();
-  const Tensor pixels = rehearsal_pixels(pass, samples, config.image_size, config.channels);
+  const Tensor pixels = data::rehearsal_pixels(pass, samples, config.image_size, config.channels);
   const nn::Var text = model.scaled_text_embeddings(
       pass, std::vector<int32_t>(samples * config.text_length, config.end_token == 1 ? 0 : 1));
   model.picture_embeddings(pass, pixels);
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

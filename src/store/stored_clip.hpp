@@ -2,13 +2,13 @@
 
 #include <memory>
 
-#include "data/text_tokenizer.hpp"
+#include "compat/stored_model.hpp"
+#include "data/text/text_tokenizer.hpp"
 #include "models/clip/clip.hpp"
-#include "tasks/context.hpp"
-#include "tasks/stored_model.hpp"
+#include "runtime/context.hpp"
 
 /// What training, scoring and evaluation all do before they use a CLIP.
-namespace dalle::tasks {
+namespace dalle {
 
 /// The tokenizer that `clip` carries, or the one in text.tokenizer, which must agree with it. Throws
 /// InputError if there is neither. Collective.
@@ -22,4 +22,4 @@ void try_towers(const Context& context, const models::ClipConfig& config);
 /// One training pass on made-up samples whose captions have the full length, for a dry run.
 void rehearse_clip(const models::Clip& model, nn::Pass& pass, int64_t samples);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,14 +1,14 @@
-#include "tasks/training/earlier_vae.hpp"
+#include "train/earlier_vae.hpp"
 
 #include <filesystem>
 #include <string>
 
 #include "base/error.hpp"
-#include "io/file_system.hpp"
-#include "io/run_folder.hpp"
-#include "tasks/open_model.hpp"
+#include "io/checkpoint/run_folder.hpp"
+#include "io/fs/file_system.hpp"
+#include "store/open_model.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 bool has_whole_vae(const std::filesystem::path& checkpoint) {
@@ -40,4 +40,4 @@ std::optional<StoredModel> earlier_checkpoint_with_vae(const Context& context,
   return open_model(context, found);
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

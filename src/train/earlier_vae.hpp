@@ -2,10 +2,10 @@
 
 #include <optional>
 
-#include "tasks/context.hpp"
-#include "tasks/stored_model.hpp"
+#include "compat/stored_model.hpp"
+#include "runtime/context.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// If there is a `resumed` that has lost the VAE that it carried, or a part of it: the run's newest
 /// checkpoint that has not. Collective.
@@ -13,4 +13,4 @@ std::optional<StoredModel> earlier_checkpoint_with_vae(const Context& context,
                                                        const config::Settings& settings,
                                                        const StoredModel* resumed);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

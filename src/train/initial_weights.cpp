@@ -1,10 +1,10 @@
-#include "tasks/training/initial_weights.hpp"
+#include "train/initial_weights.hpp"
 
-#include "tasks/format.hpp"
-#include "tasks/formats/importing.hpp"
+#include "base/format.hpp"
+#include "compat/importing.hpp"
 #include "zero/checkpoint.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 /// DALLE-pytorch's own resume takes the rate from the file.
@@ -38,4 +38,4 @@ void set_initial_weights(const Context& context, const config::Settings& setting
   }
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

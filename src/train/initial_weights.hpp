@@ -1,10 +1,10 @@
 #pragma once
 
-#include "tasks/context.hpp"
-#include "tasks/stored_model.hpp"
+#include "compat/stored_model.hpp"
+#include "runtime/context.hpp"
 #include "zero/engine.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// Whether a new run takes Adam's state from `initial`, the model in train.init_from, if there is one.
 bool inherits_optimizer(const config::Settings& settings, const StoredModel* initial);
@@ -13,4 +13,4 @@ bool inherits_optimizer(const config::Settings& settings, const StoredModel* ini
 void set_initial_weights(const Context& context, const config::Settings& settings, const StoredModel* initial,
                          zero::Engine& engine);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

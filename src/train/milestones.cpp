@@ -1,12 +1,12 @@
-#include "tasks/training/milestones.hpp"
+#include "train/milestones.hpp"
 
 #include <algorithm>
 #include <sstream>
 
 #include "base/error.hpp"
-#include "tasks/open_model.hpp"
+#include "store/open_model.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 void add(io::Milestones& milestones, int64_t every, int64_t last_step) {
@@ -49,4 +49,4 @@ io::Milestones parse_milestones(const std::string& text) {
   return milestones;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -3,11 +3,11 @@
 #include <span>
 #include <string>
 
-#include "io/run_folder.hpp"
-#include "tasks/stored_model.hpp"
+#include "compat/stored_model.hpp"
+#include "io/checkpoint/run_folder.hpp"
 
 /// Each checkpoint passes on what earlier jobs have kept for good, so that no later job's settings prune it.
-namespace dalle::tasks {
+namespace dalle {
 
 namespace stored {
 constexpr const char* kMilestones = "milestones";
@@ -21,4 +21,4 @@ io::Milestones milestones_up_to(const StoredModel& newest, std::span<const io::S
 std::string milestones_text(const io::Milestones& milestones);
 io::Milestones parse_milestones(const std::string& text);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

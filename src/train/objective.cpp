@@ -1,8 +1,8 @@
-#include "tasks/training/objective.hpp"
+#include "train/objective.hpp"
 
 #include <algorithm>
 
-namespace dalle::tasks {
+namespace dalle {
 
 std::vector<comm::Range> micro_batches(const comm::World& world, int64_t batch_size,
                                        int64_t micro_batch_size) {
@@ -25,4 +25,4 @@ void Passes::run(const std::function<void(nn::Pass&, comm::Range)>& forward) con
   }
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

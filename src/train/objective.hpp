@@ -3,17 +3,17 @@
 #include <functional>
 #include <optional>
 
-#include "io/contact_sheet.hpp"
-#include "tasks/context.hpp"
-#include "tasks/stored_model.hpp"
-#include "tasks/watch/metrics_log.hpp"
+#include "compat/stored_model.hpp"
+#include "io/image/contact_sheet.hpp"
+#include "report/metrics_log.hpp"
+#include "runtime/context.hpp"
 #include "zero/engine.hpp"
 
 namespace dalle::data {
 class TextTokenizer;
 }
 
-namespace dalle::tasks {
+namespace dalle {
 
 class ImageTokenizer;
 class TrainingData;
@@ -104,4 +104,4 @@ class Course : public Objective {
                                    io::CheckpointContents& /*contents*/) {}
 };
 
-}  // namespace dalle::tasks
+}  // namespace dalle

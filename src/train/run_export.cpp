@@ -1,4 +1,4 @@
-#include "tasks/training/run_export.hpp"
+#include "train/run_export.hpp"
 
 #include <algorithm>
 #include <string>
@@ -6,13 +6,13 @@
 
 #include "base/error.hpp"
 #include "data/path_pattern.hpp"
-#include "io/file_system.hpp"
-#include "io/run_folder.hpp"
-#include "tasks/blame.hpp"
-#include "tasks/export.hpp"
-#include "tasks/image_tokenizer.hpp"
+#include "io/checkpoint/run_folder.hpp"
+#include "io/fs/file_system.hpp"
+#include "runtime/error_context.hpp"
+#include "store/export.hpp"
+#include "store/image_tokenizer.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 namespace fs = std::filesystem;
@@ -61,4 +61,4 @@ void export_run(const Context& context, const config::Settings& settings, const 
   });
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

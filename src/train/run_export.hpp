@@ -2,10 +2,10 @@
 
 #include <filesystem>
 
-#include "tasks/training/objective.hpp"
+#include "train/objective.hpp"
 
 /// train.export. These do nothing without that key, and are collective.
-namespace dalle::tasks {
+namespace dalle {
 
 /// Refuses now what the end of the run would. Without a course, as far as the settings tell.
 void check_run_export(const Context& context, const config::Settings& settings, const Course* course);
@@ -13,4 +13,4 @@ void check_run_export(const Context& context, const config::Settings& settings, 
 void export_run(const Context& context, const config::Settings& settings,
                 const std::filesystem::path& checkpoint);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,18 +1,18 @@
-#include "tasks/training/run_files.hpp"
+#include "train/run_files.hpp"
 
 #include <regex>
 #include <string>
 
-#include "io/file.hpp"
-#include "io/file_system.hpp"
-#include "io/streams.hpp"
-#include "tasks/keep_aside.hpp"
-#include "tasks/training/run_record.hpp"
-#include "tasks/watch/metrics_log.hpp"
-#include "tasks/watch/report.hpp"
-#include "tasks/watch/trace.hpp"
+#include "io/fs/file.hpp"
+#include "io/fs/file_system.hpp"
+#include "io/fs/streams.hpp"
+#include "report/metrics_log.hpp"
+#include "report/report.hpp"
+#include "report/trace.hpp"
+#include "runtime/keep_aside.hpp"
+#include "train/run_record.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 namespace fs = std::filesystem;
@@ -53,4 +53,4 @@ void keep_users_files(const io::RunFolder& folder, const config::Settings& setti
     io::replace_file(folder.log_file(), io::read_file(folder.log_file()));
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

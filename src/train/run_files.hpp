@@ -1,13 +1,13 @@
 #pragma once
 
 #include "config/settings.hpp"
-#include "io/run_folder.hpp"
-#include "tasks/console.hpp"
+#include "io/checkpoint/run_folder.hpp"
+#include "runtime/console.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// Renames each file that the job would write over and that this run did not write, and says so. For rank 0,
 /// before the record is written.
 void keep_users_files(const io::RunFolder& folder, const config::Settings& settings, Console& console);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

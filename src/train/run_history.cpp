@@ -1,16 +1,16 @@
-#include "tasks/training/run_history.hpp"
+#include "train/run_history.hpp"
 
 #include "base/error.hpp"
 #include "config/text.hpp"
-#include "io/file.hpp"
-#include "io/file_system.hpp"
-#include "tasks/message.hpp"
-#include "tasks/open_model.hpp"
-#include "tasks/training/milestones.hpp"
-#include "tasks/training/run_record.hpp"
-#include "tasks/training/skipped_batches.hpp"
+#include "io/fs/file.hpp"
+#include "io/fs/file_system.hpp"
+#include "runtime/message.hpp"
+#include "store/open_model.hpp"
+#include "train/milestones.hpp"
+#include "train/run_record.hpp"
+#include "train/skipped_batches.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 constexpr const char* kSkippedBatches = "skipped_batches";
@@ -260,4 +260,4 @@ void RunHistory::check_changes(const config::Settings& settings, const std::stri
   context_.console.notice("continuing with changes: " + config::join(guarded, "; "));
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

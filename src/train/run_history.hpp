@@ -3,12 +3,12 @@
 #include <deque>
 #include <optional>
 
-#include "io/job_lock.hpp"
-#include "io/run_folder.hpp"
-#include "tasks/context.hpp"
-#include "tasks/stored_model.hpp"
+#include "compat/stored_model.hpp"
+#include "io/checkpoint/run_folder.hpp"
+#include "io/fs/job_lock.hpp"
+#include "runtime/context.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// Takes the settings that define the model from `source`. A given one must agree.
 void adopt_model_settings(config::Settings& settings, const StoredModel& source);
@@ -72,4 +72,4 @@ class RunHistory {
   std::optional<StoredModel> initial_;
 };
 
-}  // namespace dalle::tasks
+}  // namespace dalle

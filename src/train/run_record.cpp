@@ -1,13 +1,13 @@
-#include "tasks/training/run_record.hpp"
+#include "train/run_record.hpp"
 
 #include <iterator>
 #include <string_view>
 
-#include "io/file.hpp"
-#include "io/file_system.hpp"
-#include "io/streams.hpp"
+#include "io/fs/file.hpp"
+#include "io/fs/file_system.hpp"
+#include "io/fs/streams.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 constexpr std::string_view kHeader = "# Every setting in force in this run. dalle_hpc rewrites this file.\n";
@@ -56,4 +56,4 @@ bool has_saved_a_checkpoint(const io::RunFolder& folder) {
          ((has_record(folder) || io::path_exists(folder.metrics_file())) && log_tells_of_checkpoint(folder));
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -2,10 +2,10 @@
 
 #include <string>
 
-#include "io/run_folder.hpp"
+#include "io/checkpoint/run_folder.hpp"
 
 /// A run's record: the input.toml that it writes beside its checkpoints. For rank 0.
-namespace dalle::tasks {
+namespace dalle {
 
 /// Whether the folder's input.toml is one that the program wrote.
 bool has_record(const io::RunFolder& folder);
@@ -21,4 +21,4 @@ void note_checkpoint_in_record(const io::RunFolder& folder);
 /// As the record or the log tells.
 bool has_saved_a_checkpoint(const io::RunFolder& folder);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,4 +1,4 @@
-#include "tasks/training/run_sources.hpp"
+#include "train/run_sources.hpp"
 
 #include <map>
 #include <memory>
@@ -10,11 +10,11 @@
 #include "config/recorded_paths.hpp"
 #include "config/values.hpp"
 #include "data/path_pattern.hpp"
-#include "io/file_system.hpp"
-#include "tasks/open_model.hpp"
-#include "tasks/training/run_record.hpp"
+#include "io/fs/file_system.hpp"
+#include "store/open_model.hpp"
+#include "train/run_record.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 namespace fs = std::filesystem;
@@ -91,4 +91,4 @@ bool has_source_of_own_tokens(const config::Settings& settings) {
   }
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

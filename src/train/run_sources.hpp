@@ -2,7 +2,7 @@
 
 #include "config/settings.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// Fills in what a run folder adds to the user's settings: the paths of a run whose record is the input file,
 /// and the settings of the checkpoint that training continues from. In this process alone.
@@ -15,4 +15,4 @@ constexpr const char* kOwnTokens = "tokens.h5";
 /// compared with it. For one rank.
 bool has_source_of_own_tokens(const config::Settings& settings);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

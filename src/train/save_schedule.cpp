@@ -1,12 +1,12 @@
-#include "tasks/training/save_schedule.hpp"
+#include "train/save_schedule.hpp"
 
 #include <algorithm>
 #include <utility>
 
+#include "base/duration.hpp"
 #include "comm/signals.hpp"
-#include "tasks/duration.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 bool has_multiple(std::int64_t every, std::int64_t after, std::int64_t up_to) {
@@ -52,4 +52,4 @@ void SaveSchedule::saved() {
   last_save_ = std::chrono::steady_clock::now();
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -4,9 +4,9 @@
 #include <cstdint>
 
 #include "config/settings.hpp"
-#include "io/run_folder.hpp"
+#include "io/checkpoint/run_folder.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// When a run saves before its end, and what it keeps.
 class SaveSchedule {
@@ -39,4 +39,4 @@ class SaveSchedule {
   Due due_ = Due::no;
 };
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,17 +1,17 @@
-#include "tasks/training/saver.hpp"
+#include "train/saver.hpp"
 
 #include <algorithm>
 #include <utility>
 
+#include "base/duration.hpp"
 #include "base/error.hpp"
+#include "base/format.hpp"
 #include "kernels/host/memory.hpp"
-#include "tasks/datasets/training_data.hpp"
-#include "tasks/device_fit.hpp"
-#include "tasks/duration.hpp"
-#include "tasks/format.hpp"
-#include "tasks/training/run_record.hpp"
+#include "train/datasets/training_data.hpp"
+#include "train/memory/device_fit.hpp"
+#include "train/run_record.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 using Clock = std::chrono::steady_clock;
@@ -158,4 +158,4 @@ void Saver::report() {
   pending_.reset();
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

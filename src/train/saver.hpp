@@ -4,11 +4,11 @@
 #include <memory>
 #include <optional>
 
-#include "io/run_folder.hpp"
-#include "tasks/training/objective.hpp"
+#include "io/checkpoint/run_folder.hpp"
+#include "train/objective.hpp"
 #include "zero/checkpoint.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// Writes a run's checkpoints, one at a time. In the background, each rank's thread writes its snapshot, and
 /// then rank 0's writes the index, publishes and prunes; MPI stays on the main thread. Calls that are not
@@ -76,4 +76,4 @@ class Saver {
   std::future<double> phase_;
 };
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,4 +1,4 @@
-#include "tasks/training/skipped_batches.hpp"
+#include "train/skipped_batches.hpp"
 
 #include <algorithm>
 #include <charconv>
@@ -7,7 +7,7 @@
 
 #include "base/error.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 /// Times the largest batch, it still fits in 64 bits.
@@ -66,4 +66,4 @@ std::vector<SkippedBatches::Range> SkippedBatches::up_to(std::int64_t batch) con
   return passed;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -5,7 +5,7 @@
 
 #include "config/settings.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// train.skip_batches. Batches are numbered from 1 along the run's data, skipped ones included, so a number
 /// means the same batch after any restart.
@@ -30,4 +30,4 @@ class SkippedBatches {
   std::vector<Range> ranges_;  // sorted, with gaps between them
 };
 
-}  // namespace dalle::tasks
+}  // namespace dalle

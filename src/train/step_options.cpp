@@ -1,10 +1,10 @@
-#include "tasks/training/step_options.hpp"
+#include "train/step_options.hpp"
 
 #include <cmath>
 
 #include "optim/adamw.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 optim::Decay decay_named(std::string_view name) {
@@ -76,4 +76,4 @@ StepOptions step_options(const config::Settings& settings, int64_t training_samp
           .recompute = settings.flag("train.recompute")};
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,11 +1,11 @@
 #pragma once
 
 #include "config/settings.hpp"
-#include "tasks/training/stepper.hpp"
+#include "train/stepper.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 optim::Optimizer make_optimizer(const config::Settings& settings);
 StepOptions step_options(const config::Settings& settings, int64_t training_samples, int64_t total_steps);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,13 +1,13 @@
-#include "tasks/training/stepper.hpp"
+#include "train/stepper.hpp"
 
 #include <algorithm>
 #include <cmath>
 
 #include "base/error.hpp"
+#include "base/format.hpp"
 #include "base/timeline.hpp"
-#include "tasks/format.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 constexpr const char* kLossScale = "loss_scale";
@@ -154,4 +154,4 @@ void Stepper::restore(const io::CheckpointReader& checkpoint) {
   scaler_.state().credit = std::min(scaler_.state().credit, options_.scaler.hysteresis);
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

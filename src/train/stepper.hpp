@@ -1,11 +1,11 @@
 #pragma once
 
-#include "io/attributes.hpp"
+#include "io/hdf5/attributes.hpp"
 #include "optim/loss_scaler.hpp"
 #include "optim/schedule.hpp"
-#include "tasks/training/objective.hpp"
+#include "train/objective.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 struct StepOptions {
   rng::Key seed = 0;
@@ -71,4 +71,4 @@ class Stepper {
   int64_t inherited_updates_ = 0;
 };
 
-}  // namespace dalle::tasks
+}  // namespace dalle

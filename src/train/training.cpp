@@ -1,33 +1,33 @@
-#include "tasks/training/training.hpp"
+#include "train/training.hpp"
 
 #include <array>
 #include <chrono>
 #include <cmath>
 #include <utility>
 
+#include "base/duration.hpp"
 #include "base/error.hpp"
 #include "base/file_system_error.hpp"
+#include "base/format.hpp"
 #include "config/recorded_paths.hpp"
-#include "io/file_system.hpp"
-#include "tasks/blame.hpp"
-#include "tasks/datasets/training_data.hpp"
-#include "tasks/duration.hpp"
-#include "tasks/format.hpp"
-#include "tasks/stop_request.hpp"
-#include "tasks/training/initial_weights.hpp"
-#include "tasks/training/milestones.hpp"
-#include "tasks/training/run_export.hpp"
-#include "tasks/training/run_files.hpp"
-#include "tasks/training/run_record.hpp"
-#include "tasks/training/save_schedule.hpp"
-#include "tasks/training/saver.hpp"
-#include "tasks/training/skipped_batches.hpp"
-#include "tasks/training/step_options.hpp"
-#include "tasks/training/training_settings.hpp"
-#include "tasks/watch/monitor.hpp"
+#include "io/fs/file_system.hpp"
+#include "report/monitor.hpp"
+#include "runtime/error_context.hpp"
+#include "runtime/stop_request.hpp"
+#include "train/datasets/training_data.hpp"
+#include "train/initial_weights.hpp"
+#include "train/milestones.hpp"
+#include "train/run_export.hpp"
+#include "train/run_files.hpp"
+#include "train/run_record.hpp"
+#include "train/save_schedule.hpp"
+#include "train/saver.hpp"
+#include "train/skipped_batches.hpp"
+#include "train/step_options.hpp"
+#include "train/training_settings.hpp"
 #include "zero/checkpoint.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 namespace fs = std::filesystem;
@@ -369,4 +369,4 @@ void train(const Context& context, config::Settings& settings, RunHistory& histo
   export_run(context, settings, checkpoint);
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

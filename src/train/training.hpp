@@ -1,12 +1,12 @@
 #pragma once
 
-#include "tasks/training/objective.hpp"
-#include "tasks/training/run_history.hpp"
+#include "train/objective.hpp"
+#include "train/run_history.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// The one training loop: starts or continues the run in `output`, and logs, validates, previews and saves.
 /// `settings` already holds what the course derived from its data. Throws StoppedEarly when asked to stop.
 void train(const Context& context, config::Settings& settings, RunHistory& history, Course& course);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,18 +1,18 @@
-#include "tasks/training/training_settings.hpp"
+#include "train/training_settings.hpp"
 
 #include <algorithm>
 #include <cmath>
 
 #include "base/error.hpp"
+#include "base/format.hpp"
 #include "config/text.hpp"
-#include "tasks/format.hpp"
-#include "tasks/plan/batch_cost.hpp"
-#include "tasks/plan/fit.hpp"
-#include "tasks/plan/limits.hpp"
-#include "tasks/precision.hpp"
-#include "tasks/training/step_options.hpp"
+#include "runtime/precision.hpp"
+#include "train/memory/batch_cost.hpp"
+#include "train/memory/fit.hpp"
+#include "train/memory/limits.hpp"
+#include "train/step_options.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 constexpr const char* kMicroBatch = "train.micro_batch_size";
@@ -147,4 +147,4 @@ int64_t last_step(const config::Settings& settings, int64_t training_samples, Ru
   return position.step + ceil_div(samples_left, settings.integer("train.batch_size"));
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,11 +1,11 @@
 #pragma once
 
-#include "tasks/plan/dry_run.hpp"
-#include "tasks/training/run_history.hpp"
-#include "tasks/training/stepper.hpp"
+#include "train/memory/dry_run.hpp"
+#include "train/run_history.hpp"
+#include "train/stepper.hpp"
 
 /// What a training run derives from its settings.
-namespace dalle::tasks {
+namespace dalle {
 
 /// How far a run has come. Skipped steps count, and use up their samples.
 struct RunPosition {
@@ -30,4 +30,4 @@ RunSetup run_setup(const config::Settings& settings, int ranks, bool on_gpu);
 /// The step at which a run that stands at `position` ends.
 int64_t last_step(const config::Settings& settings, int64_t training_samples, RunPosition position);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

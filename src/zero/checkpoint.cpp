@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "io/hdf5.hpp"
+#include "io/hdf5/hdf5.hpp"
 
 namespace dalle::zero {
 namespace {

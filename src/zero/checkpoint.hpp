@@ -6,8 +6,8 @@
 #include <span>
 #include <vector>
 
-#include "io/checkpoint_reader.hpp"
-#include "io/checkpoint_writer.hpp"
+#include "io/checkpoint/reader.hpp"
+#include "io/checkpoint/writer.hpp"
 #include "zero/engine.hpp"
 
 namespace dalle::zero {

@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <vector>
 
-#include "comm/team.hpp"
+#include "comm/process_group.hpp"
 #include "nn/parameters.hpp"
 #include "optim/optimizer.hpp"
 #include "zero/tiers.hpp"

@@ -2,7 +2,7 @@
 #include <sstream>
 
 #include "cli/arguments.hpp"
-#include "config/older_scripts.hpp"
+#include "config/compat/scripts.hpp"
 #include "support/expect_error.hpp"
 
 namespace dalle::cli {

@@ -8,12 +8,12 @@ namespace dalle::test {
 namespace {
 
 comm::World* the_world = nullptr;
-const comm::Backend* the_backend = nullptr;
+const Backend* the_backend = nullptr;
 
 }  // namespace
 
 comm::World& world() { return *the_world; }
-const comm::Backend& backend() { return *the_backend; }
+const Backend& backend() { return *the_backend; }
 
 }  // namespace dalle::test
 
@@ -23,8 +23,7 @@ int main(int argc, char** argv) {
   comm::World world;
   world.set_stall_seconds(300);
   const bool simulated = std::getenv("DALLE_HPC_CUDA_MODULE") != nullptr;
-  const comm::Backend backend =
-      comm::open_backend(world, {simulated ? comm::DeviceChoice::cuda : comm::DeviceChoice::cpu});
+  const Backend backend = open_backend(world, {simulated ? DeviceChoice::cuda : DeviceChoice::cpu});
   test::the_world = &world;
   test::the_backend = &backend;
   return RUN_ALL_TESTS();

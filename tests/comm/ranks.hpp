@@ -1,12 +1,12 @@
 #pragma once
 
-#include "comm/backend.hpp"
+#include "runtime/backend.hpp"
 
 /// For tests that run on every rank of a job. They must not return early on some ranks only.
 namespace dalle::test {
 
 comm::World& world();
 /// The CPU, or the GPUs of the module that DALLE_HPC_CUDA_MODULE names.
-const comm::Backend& backend();
+const Backend& backend();
 
 }  // namespace dalle::test

@@ -1,7 +1,7 @@
 #include <gtest/gtest.h>
 
 #include "comm/ranks.hpp"
-#include "comm/threads.hpp"
+#include "runtime/threads.hpp"
 #include "support/expect_error.hpp"
 
 namespace dalle::comm {

@@ -1,13 +1,13 @@
-#include "tasks/inspect.hpp"
+#include "commands/inspect/inspect.hpp"
 
 #include <gtest/gtest.h>
 
-#include "io/run_folder.hpp"
+#include "io/checkpoint/run_folder.hpp"
 #include "stored_files.hpp"
 #include "support/expect_error.hpp"
 #include "support/scratch_folder.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 using test::mentions;
@@ -59,4 +59,4 @@ TEST(Inspect, DescribesARunAndVerifiesEveryCheckpointWithItsVae) {
 }
 
 }  // namespace
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,7 +1,7 @@
 """Shows that transformers computes our embeddings from an exported CLIP, with each kind of text tokenizer.
 
     cmake --build build --target dalle_hpc print_embeddings
-    scripts/peers tests/tasks/check_exported_clip.py [BUILD_FOLDER]
+    scripts/peers tests/compat/check_exported_clip.py [BUILD_FOLDER]
 
 All models are exported into one folder in turn, so a file that an earlier one left would show too.
 """

@@ -1,6 +1,6 @@
 """Shows that DALLE-pytorch loads what `dalle_hpc export` writes, and computes our logits from it.
 
-    scripts/peers tests/tasks/check_exported_pt.py [BUILD_FOLDER]
+    scripts/peers tests/compat/check_exported_pt.py [BUILD_FOLDER]
 
 Each model is trained for a few steps on three ranks at stage 3, so the export starts from shards.
 """

@@ -4,19 +4,19 @@
 
 #include <algorithm>
 
-#include "data/bpe.hpp"
+#include "commands/inspect/inspect.hpp"
+#include "compat/importing.hpp"
+#include "compat/stored_logits.hpp"
+#include "data/text/bpe.hpp"
 #include "io/damage.hpp"
-#include "io/hdf5.hpp"
+#include "io/hdf5/hdf5.hpp"
 #include "io/tensor_files/flat_files.hpp"
 #include "io/tensor_files/torch_file.hpp"
+#include "store/export.hpp"
+#include "store/open_model.hpp"
 #include "support/expect_error.hpp"
-#include "tasks/export.hpp"
-#include "tasks/formats/importing.hpp"
-#include "tasks/inspect.hpp"
-#include "tasks/open_model.hpp"
-#include "tasks/stored_logits.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 namespace fs = std::filesystem;
@@ -343,4 +343,4 @@ TEST_F(ModelFiles, RandomDamageIsRefusedOrChangesNothing) {
 }
 
 }  // namespace
-}  // namespace dalle::tasks
+}  // namespace dalle

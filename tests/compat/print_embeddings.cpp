@@ -1,4 +1,4 @@
-// print_embeddings CLIP PICTURE CAPTION..., for tests/tasks/check_exported_clip.py. A caption's line has its
+// print_embeddings CLIP PICTURE CAPTION..., for tests/compat/check_exported_clip.py. A caption's line has its
 // score with the picture, and then its embedding.
 
 #include <cstdio>
@@ -6,16 +6,16 @@
 #include <string>
 #include <vector>
 
-#include "io/picture_file.hpp"
-#include "tasks/clip/scorer.hpp"
+#include "inference/scorer.hpp"
+#include "io/image/picture_file.hpp"
 
 int main(int count, char** arguments) try {
   using namespace dalle;
   if (count < 4) return 2;
   const comm::World world;
-  const comm::Backend backend = comm::open_backend(world, {comm::DeviceChoice::cpu});
-  tasks::Console silent(false);
-  const tasks::ClipScorer clip({world, backend, silent}, arguments[1], "CLIP", nullptr);
+  const Backend backend = open_backend(world, {DeviceChoice::cpu});
+  Console silent(false);
+  const ClipScorer clip({world, backend, silent}, arguments[1], "CLIP", nullptr);
   const io::Picture picture = io::read_picture(arguments[2]);
   for (const std::string& caption : std::vector<std::string>(arguments + 3, arguments + count)) {
     std::printf("%.9g", clip.score({&caption, 1}, {&picture, 1}).front());

@@ -1,9 +1,9 @@
-// print_logits MODEL TOKENS, for tests/tasks/check_exported_pt.py.
+// print_logits MODEL TOKENS, for tests/compat/check_exported_pt.py.
 
 #include <cstdio>
 #include <exception>
 
-#include "tasks/stored_logits.hpp"
+#include "compat/stored_logits.hpp"
 
 int main(int count, char** arguments) try {
   if (count != 3) return 2;

@@ -1,13 +1,13 @@
-#include "tasks/stored_logits.hpp"
+#include "compat/stored_logits.hpp"
 
 #include <algorithm>
 
-#include "io/hdf5.hpp"
+#include "compat/dalle_config.hpp"
+#include "io/hdf5/hdf5.hpp"
 #include "kernels/host/host_device.hpp"
 #include "models/dalle/decoder.hpp"
 #include "nn/local_units.hpp"
-#include "tasks/dalle_config.hpp"
-#include "tasks/open_model.hpp"
+#include "store/open_model.hpp"
 
 namespace dalle::test {
 namespace {
@@ -33,8 +33,8 @@ std::vector<int32_t> ids_of(const io::hdf5::Dataset& dataset, int64_t row) {
 
 std::vector<float> stored_logits(const std::filesystem::path& model, const std::filesystem::path& tokens) {
   static const std::unique_ptr<Device> device = make_host_device({.threads = 1});
-  const tasks::StoredModel stored = tasks::read_model(model);
-  models::Dalle dalle(tasks::dalle_config(stored.settings));
+  const StoredModel stored = read_model(model);
+  models::Dalle dalle(dalle_config(stored.settings));
   nn::LocalUnits units = load(*device, stored.checkpoint, dalle.parameters());
   nn::Pass pass(*device, units);
 

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <random>
 
-#include "config/relaxed_json.hpp"
+#include "config/compat/relaxed_json.hpp"
 #include "config/settings.hpp"
 #include "support/expect_error.hpp"
 

@@ -4,7 +4,7 @@
 #include <cstdlib>
 
 #include "data/picture_source.hpp"
-#include "io/picture_file.hpp"
+#include "io/image/picture_file.hpp"
 #include "support/expect_error.hpp"
 #include "support/scratch_folder.hpp"
 

@@ -1,4 +1,4 @@
-#include "tasks/picture_feed.hpp"
+#include "data/picture_feed.hpp"
 
 #include <gtest/gtest.h>
 
@@ -10,7 +10,7 @@
 #include "nn/pixels.hpp"
 #include "support/expect_error.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 constexpr io::PictureShape kShape{2, 1};
@@ -42,11 +42,11 @@ TEST_F(Feed, EveryBatchArrivesWholeThoughItsBuffersAreUsedAgain) {
   const std::vector<float> unit{1.0F / 255};
   std::vector<Tensor> results;
   {
-    PictureFeed<data::PictureBatch> feed(*device_, {kShape, 3, kBatches, 2},
-                                         [caller = std::this_thread::get_id()](int64_t n) {
-                                           EXPECT_NE(std::this_thread::get_id(), caller);
-                                           return numbered(n);
-                                         });
+    data::PictureFeed<data::PictureBatch> feed(*device_, {kShape, 3, kBatches, 2},
+                                               [caller = std::this_thread::get_id()](int64_t n) {
+                                                 EXPECT_NE(std::this_thread::get_id(), caller);
+                                                 return numbered(n);
+                                               });
     for (int64_t n = 0; n < kBatches; ++n) {
       const Tensor pixels = feed.next().pixels;
       EXPECT_EQ(pixels.type(), DType::uint8);
@@ -66,7 +66,7 @@ TEST_F(Feed, EveryBatchArrivesWholeThoughItsBuffersAreUsedAgain) {
 }
 
 TEST_F(Feed, AnErrorComesAtItsOwnBatch) {
-  PictureFeed<data::PictureBatch> feed(*device_, {kShape, 3, 9}, [](int64_t n) {
+  data::PictureFeed<data::PictureBatch> feed(*device_, {kShape, 3, 9}, [](int64_t n) {
     if (n == 2) throw InputError("a bad shard");
     return numbered(n);
   });
@@ -76,4 +76,4 @@ TEST_F(Feed, AnErrorComesAtItsOwnBatch) {
 }
 
 }  // namespace
-}  // namespace dalle::tasks
+}  // namespace dalle

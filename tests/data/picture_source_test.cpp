@@ -7,10 +7,10 @@
 
 #include "../io/picture_files.hpp"
 #include "base/limits.hpp"
-#include "data/caption.hpp"
 #include "data/parallel_for.hpp"
 #include "data/picture_loader.hpp"
-#include "io/picture_file.hpp"
+#include "data/text/caption.hpp"
+#include "io/image/picture_file.hpp"
 #include "support/expect_error.hpp"
 #include "support/scratch_folder.hpp"
 

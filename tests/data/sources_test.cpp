@@ -7,7 +7,7 @@
 #include "data/picture_source.hpp"
 #include "data/sources/delimited.hpp"
 #include "data/sources/records.hpp"
-#include "io/picture_file.hpp"
+#include "io/image/picture_file.hpp"
 #include "support/expect_error.hpp"
 #include "support/scratch_folder.hpp"
 #include "tar_files.hpp"

@@ -5,9 +5,9 @@
 
 #include "base/random.hpp"
 #include "base/text_encoding.hpp"
-#include "data/bpe.hpp"
-#include "data/bpe_merges.hpp"
-#include "data/caption.hpp"
+#include "data/text/bpe.hpp"
+#include "data/text/bpe_merges.hpp"
+#include "data/text/caption.hpp"
 #include "support/expect_error.hpp"
 
 namespace dalle::data {

@@ -1,4 +1,4 @@
-#include "data/token_dataset.hpp"
+#include "data/tokens/token_dataset.hpp"
 
 #include <gtest/gtest.h>
 
@@ -9,7 +9,7 @@
 
 #include "data/prefetcher.hpp"
 #include "data/sample_order.hpp"
-#include "data/token_files.hpp"
+#include "data/tokens/token_files.hpp"
 #include "stored_files.hpp"
 #include "support/expect_error.hpp"
 #include "support/scratch_folder.hpp"

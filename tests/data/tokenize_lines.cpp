@@ -4,8 +4,8 @@
 
 #include <iostream>
 
-#include "data/text_tokenizer.hpp"
-#include "io/file.hpp"
+#include "data/text/text_tokenizer.hpp"
+#include "io/fs/file.hpp"
 
 int main(int count, char** arguments) try {
   if (count != 2) throw std::runtime_error("usage: tokenize_lines TOKENIZER");

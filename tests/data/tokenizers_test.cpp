@@ -11,9 +11,9 @@
 #include "base/random.hpp"
 #include "data/text/pattern.hpp"
 #include "data/text/reference_install.hpp"
+#include "data/text/text_tokenizer.hpp"
 #include "data/text/unicode.hpp"
-#include "data/text_tokenizer.hpp"
-#include "io/file.hpp"
+#include "io/fs/file.hpp"
 #include "support/expect_error.hpp"
 #include "support/scratch_folder.hpp"
 

@@ -1,4 +1,4 @@
-// tests/tasks/check_exported_clip.py holds the same files to the transformers package.
+// tests/compat/check_exported_clip.py holds the same files to the transformers package.
 
 #include "data/text/hugging_face/write_tokenizer.hpp"
 
@@ -6,8 +6,8 @@
 
 #include <nlohmann/json.hpp>
 
-#include "data/bpe.hpp"
-#include "io/file.hpp"
+#include "data/text/bpe.hpp"
+#include "io/fs/file.hpp"
 #include "support/expect_error.hpp"
 
 namespace dalle::data::text {

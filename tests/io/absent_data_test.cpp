@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "io/hdf5_library.hpp"
+#include "io/hdf5/library.hpp"
 #include "support/expect_error.hpp"
 #include "support/scratch_folder.hpp"
 

@@ -6,9 +6,9 @@
 #include <map>
 
 #include "base/random.hpp"
-#include "io/checkpoint_reader.hpp"
-#include "io/checksum.hpp"
-#include "io/run_folder.hpp"
+#include "io/checkpoint/reader.hpp"
+#include "io/checkpoint/run_folder.hpp"
+#include "io/fs/checksum.hpp"
 #include "stored_files.hpp"
 #include "support/expect_error.hpp"
 #include "support/scratch_folder.hpp"

@@ -1,4 +1,4 @@
-#include "io/file_system.hpp"
+#include "io/fs/file_system.hpp"
 
 #include <fcntl.h>
 #include <gtest/gtest.h>
@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "io/job_lock.hpp"
-#include "io/streams.hpp"
+#include "io/fs/job_lock.hpp"
+#include "io/fs/streams.hpp"
 #include "io/swap/swap_folder.hpp"
 #include "support/expect_error.hpp"
 #include "support/scratch_folder.hpp"

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "io/picture.hpp"
+#include "io/image/picture.hpp"
 
 /// Picture files in forms that the product reads but never writes.
 namespace dalle::test {

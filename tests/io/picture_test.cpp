@@ -1,4 +1,4 @@
-#include "io/picture.hpp"
+#include "io/image/picture.hpp"
 
 #include <gtest/gtest.h>
 
@@ -6,9 +6,9 @@
 #include <cmath>
 
 #include "base/random.hpp"
-#include "io/contact_sheet.hpp"
-#include "io/font.hpp"
-#include "io/picture_file.hpp"
+#include "io/image/contact_sheet.hpp"
+#include "io/image/font.hpp"
+#include "io/image/picture_file.hpp"
 #include "picture_files.hpp"
 #include "support/expect_error.hpp"
 #include "support/scratch_folder.hpp"

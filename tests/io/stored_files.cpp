@@ -6,7 +6,7 @@
 #include <list>
 #include <map>
 
-#include "io/hdf5_library.hpp"
+#include "io/hdf5/library.hpp"
 
 // HDF5 leaks its own buffers when a write fails, as the tests of a full disk make it.
 extern "C" const char* __lsan_default_suppressions() { return "leak:libhdf5"; }

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "io/checkpoint_writer.hpp"
-#include "io/token_file_writer.hpp"
+#include "io/checkpoint/writer.hpp"
+#include "io/tokens/writer.hpp"
 
 /// Checkpoints and token files with known contents, and ways to spoil them.
 namespace dalle::test {

@@ -1,4 +1,4 @@
-#include "io/token_file.hpp"
+#include "io/tokens/token_file.hpp"
 
 #include <gtest/gtest.h>
 #include <malloc.h>
@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "io/hdf5_library.hpp"
+#include "io/hdf5/library.hpp"
 #include "stored_files.hpp"
 #include "support/expect_error.hpp"
 #include "support/scratch_folder.hpp"

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "check/elements.hpp"
-#include "kernels/tensor.hpp"
+#include "kernels/core/tensor.hpp"
 
 namespace dalle::test {
 

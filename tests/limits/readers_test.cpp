@@ -11,16 +11,16 @@
 #include <vector>
 
 #include "base/limits.hpp"
-#include "data/bpe.hpp"
-#include "data/caption.hpp"
 #include "data/first_ids.hpp"
 #include "data/path_pattern.hpp"
 #include "data/picture_source.hpp"
-#include "data/token_files.hpp"
-#include "io/hdf5_library.hpp"
-#include "io/picture_file.hpp"
-#include "io/token_file.hpp"
-#include "io/token_file_writer.hpp"
+#include "data/text/bpe.hpp"
+#include "data/text/caption.hpp"
+#include "data/tokens/token_files.hpp"
+#include "io/hdf5/library.hpp"
+#include "io/image/picture_file.hpp"
+#include "io/tokens/token_file.hpp"
+#include "io/tokens/writer.hpp"
 #include "support/expect_error.hpp"
 #include "support/scratch_folder.hpp"
 

@@ -1,23 +1,23 @@
 #pragma once
 
+#include "compat/pretrained_vaes.hpp"
+#include "compat/stored_model.hpp"
 #include "nn/local_units.hpp"
-#include "tasks/pretrained_vaes.hpp"
-#include "tasks/stored_model.hpp"
 
 namespace dalle::test {
 
 /// A published VAE on one device, without MPI.
 struct LocalVae {
-  LocalVae(Device& device, const tasks::StoredModel& stored, int64_t image_size)
-      : model(tasks::make_pretrained_vae(stored.checkpoint.string(tasks::stored::kArchitecture),
-                                         stored.checkpoint.tensors(tasks::stored::kWeights), {image_size})),
+  LocalVae(Device& device, const StoredModel& stored, int64_t image_size)
+      : model(make_pretrained_vae(stored.checkpoint.string(stored::kArchitecture),
+                                  stored.checkpoint.tensors(stored::kWeights), {image_size})),
         units(device, DType::fp32, model->parameters()),
         pass(device, units) {
     int number = 0;
     for (const nn::Unit& unit : model->parameters().units()) {
       std::vector<float> flat(unit.size);
       for (const nn::NamedTensor& tensor : unit.tensors) {
-        stored.checkpoint.read(tasks::stored::kWeights + tensor.name, 0,
+        stored.checkpoint.read(stored::kWeights + tensor.name, 0,
                                std::span(flat).subspan(tensor.offset, tensor.size));
       }
       device.copy_in(flat.data(), units.weights(number++));

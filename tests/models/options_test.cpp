@@ -12,8 +12,8 @@
 #include "kernels/host/host_device.hpp"
 #include "models/logits.hpp"
 #include "nn/local_units.hpp"
+#include "recipes/dalle/dalle_objective.hpp"
 #include "support/expect_error.hpp"
-#include "tasks/training/dalle_objective.hpp"
 
 namespace dalle::models {
 namespace {
@@ -287,7 +287,7 @@ Gradients plain_gradients(const DalleConfig& config) {
   nn::LocalUnits units = initial_units(*host, model.parameters());
   nn::Pass pass(*host, units, kTraining);
   const Tokens tokens = random_tokens(config, 1, 0, kBatch);
-  const tasks::LossTotals totals{host->zeros(DType::fp64, 1, 2), kLossScale};
+  const LossTotals totals{host->zeros(DType::fp64, 1, 2), kLossScale};
   const Dalle::LossWeights weights = model.loss_weights(kBatch);
   model.loss(pass, tokens.text, tokens.image, totals.term(0, weights.text), totals.term(1, weights.image));
   pass.backward();
@@ -300,10 +300,10 @@ Gradients plain_gradients(const DalleConfig& config) {
 /// This rank's piece of each unit's gradient, after every tensor has been held to `expected`.
 Gradients checked_gradients(const DalleConfig& config, const zero::EngineOptions& layout, bool recompute,
                             const Gradients& expected, double tolerance) {
-  tasks::RandomTokenObjective objective(config);
+  RandomTokenObjective objective(config);
   zero::Engine engine(world(), device(), *test::backend().collectives, objective.parameters(), layout);
   engine.initialize(kSeed);
-  tasks::Passes passes{engine, kBatch, world().size() == 1 ? 3 : 1, kTraining};
+  Passes passes{engine, kBatch, world().size() == 1 ? 3 : 1, kTraining};
   passes.options.recompute = recompute;
   engine.begin_step();
   objective.accumulate_gradients(1, passes, {device().zeros(DType::fp64, 1, 2), kLossScale});

@@ -7,20 +7,19 @@
 #include <cmath>
 #include <filesystem>
 
-#include "io/hdf5.hpp"
+#include "compat/pretrained_vae_files.hpp"
+#include "io/hdf5/hdf5.hpp"
 #include "kernels/device_under_test.hpp"
 #include "models/local_vae.hpp"
+#include "store/image_tokenizer.hpp"
+#include "store/open_model.hpp"
 #include "support/expect_error.hpp"
 #include "support/scratch_folder.hpp"
-#include "tasks/formats/pretrained_vae_files.hpp"
-#include "tasks/image_tokenizer.hpp"
-#include "tasks/open_model.hpp"
 
 namespace dalle::test {
 namespace {
 
 namespace fs = std::filesystem;
-using tasks::read_model;
 
 fs::path fixture(const std::string& name) { return fs::path(FIXTURES) / name; }
 
@@ -36,7 +35,7 @@ class PublishedVae : public testing::Test {
     if (!device_) GTEST_SKIP();
   }
 
-  void expect_reference(const tasks::StoredModel& stored, const std::string& record) {
+  void expect_reference(const StoredModel& stored, const std::string& record) {
     const auto file = io::hdf5::File::open(fixture(record));
     const std::vector<float> pictures = file.dataset("pictures").read_floats();
     const std::vector<int64_t> wide_codes = file.dataset("codes").read_integers(0, 2);
@@ -110,8 +109,8 @@ TEST(PublishedFiles, GoIntoADallePtUnderTheWrappersNamesAndBack) {
   for (const auto& [file, name, tensor] :
        {std::tuple("gumbel.ckpt", "VQGanVAE", "model.quantize.embed.weight"),
         std::tuple("encoder.pkl", "OpenAIDiscreteVAE", "dec.blocks.group_2.block_1.id_path.w")}) {
-    const tasks::StoredModel vae = read_model(fixture(file));
-    const tasks::WrappedVae wrapped = tasks::wrap_pretrained_vae(vae).value();
+    const StoredModel vae = read_model(fixture(file));
+    const WrappedVae wrapped = wrap_pretrained_vae(vae).value();
     EXPECT_EQ(wrapped.class_name, name);
     EXPECT_TRUE(wrapped.tensors.contains(tensor));
     EXPECT_EQ(io::CheckpointReader(import_wrapped_vae(wrapped, {})).fingerprint("model/"),
@@ -120,13 +119,13 @@ TEST(PublishedFiles, GoIntoADallePtUnderTheWrappersNamesAndBack) {
 }
 
 TEST(PublishedFiles, EveryTensorMustBeThereAndHaveAPlace) {
-  const tasks::WrappedVae whole = tasks::wrap_pretrained_vae(read_model(fixture("vqgan.ckpt"))).value();
+  const WrappedVae whole = wrap_pretrained_vae(read_model(fixture("vqgan.ckpt"))).value();
   for (const auto& [name, tensor] : whole.tensors) {
-    tasks::WrappedVae short_of_one = whole;
+    WrappedVae short_of_one = whole;
     short_of_one.tensors.erase(name);
     EXPECT_THROW(import_wrapped_vae(short_of_one, {}), InputError) << name;
   }
-  tasks::WrappedVae averaged = whole;
+  WrappedVae averaged = whole;
   averaged.tensors.emplace("model.quantize.embedding.cluster_size", io::TensorView::of({1}, {0}));
   EXPECT_TRUE(throws([&] { import_wrapped_vae(averaged, {}); }, {"quantize.embedding.cluster_size"}));
 }

@@ -6,7 +6,7 @@
 #include <cmath>
 #include <sstream>
 
-#include "io/hdf5.hpp"
+#include "io/hdf5/hdf5.hpp"
 #include "kernels/host/host_device.hpp"
 #include "models/logits.hpp"
 #include "models/vae/discrete_vae.hpp"

@@ -1,4 +1,4 @@
-#include "data/token_dataset.hpp"
+#include "data/tokens/token_dataset.hpp"
 #include "io/stored_files.hpp"
 #include "program/program.hpp"
 

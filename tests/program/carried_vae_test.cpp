@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "io/hdf5.hpp"
-#include "io/token_file.hpp"
-#include "io/token_file_writer.hpp"
+#include "io/hdf5/hdf5.hpp"
+#include "io/tokens/token_file.hpp"
+#include "io/tokens/writer.hpp"
 #include "program/datasets.hpp"
 
 namespace dalle::test {

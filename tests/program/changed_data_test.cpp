@@ -11,9 +11,9 @@
 #include <string>
 #include <vector>
 
-#include "data/token_dataset.hpp"
+#include "data/tokens/token_dataset.hpp"
 #include "io/stored_files.hpp"
-#include "io/token_file_writer.hpp"
+#include "io/tokens/writer.hpp"
 #include "program/datasets.hpp"
 
 namespace dalle::test {

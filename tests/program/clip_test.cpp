@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
-#include "io/picture_file.hpp"
+#include "io/image/picture_file.hpp"
 #include "program/program.hpp"
 
 namespace dalle::test {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "base/random.hpp"
-#include "io/picture_file.hpp"
+#include "io/image/picture_file.hpp"
 #include "program/program.hpp"
 
 namespace dalle::test {

@@ -6,13 +6,13 @@
 #include <set>
 #include <sstream>
 
-#include "io/hdf5.hpp"
-#include "io/job_lock.hpp"
-#include "io/journal.hpp"
-#include "io/picture_file.hpp"
+#include "io/fs/job_lock.hpp"
+#include "io/fs/journal.hpp"
+#include "io/hdf5/hdf5.hpp"
+#include "io/image/picture_file.hpp"
 #include "io/tensor_files/flat_files.hpp"
 #include "io/tensor_files/tensor_file.hpp"
-#include "io/token_file.hpp"
+#include "io/tokens/token_file.hpp"
 #include "program/program.hpp"
 
 namespace dalle::test {

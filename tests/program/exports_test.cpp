@@ -5,12 +5,12 @@
 #include <set>
 #include <sstream>
 
-#include "io/checkpoint_reader.hpp"
+#include "io/checkpoint/reader.hpp"
 #include "io/tensor_files/tensor_file.hpp"
 #include "io/tensor_files/torch_file.hpp"
 #include "program/program.hpp"
-#include "tasks/export.hpp"
-#include "tasks/open_model.hpp"
+#include "store/export.hpp"
+#include "store/open_model.hpp"
 
 namespace dalle::test {
 namespace {
@@ -57,11 +57,11 @@ class Outputs : public Program {
   }
 
   std::vector<std::string> overwrite(const std::string& model, const std::string& output) const {
-    return tasks::export_model(folder_ / model, folder_ / output, {.overwrite = true});
+    return export_model(folder_ / model, folder_ / output, {.overwrite = true});
   }
 
   std::string weights_of(const std::string& model) const {
-    return tasks::read_model(folder_ / model).checkpoint.fingerprint("model/");
+    return read_model(folder_ / model).checkpoint.fingerprint("model/");
   }
 
   std::set<std::string> names_in(const std::string& folder) const {
@@ -179,8 +179,8 @@ TEST_F(Outputs, AnEndIdThatTransformersWouldMisreadMovesToANewRow) {
   succeed(0, "clip.toml", {"model.eos_token_id=2", "train.export=hf/model.safetensors"});
   const json text = json_in("hf/config.json").at("text_config");
   const std::string name = "text_model.embeddings.token_embedding.weight";
-  const io::TensorView trained = tasks::read_model(folder_ / "clip").checkpoint.tensors("model/").at(name);
-  const tasks::StoredModel exported = tasks::read_model(folder_ / "hf");
+  const io::TensorView trained = read_model(folder_ / "clip").checkpoint.tensors("model/").at(name);
+  const StoredModel exported = read_model(folder_ / "hf");
   EXPECT_EQ(text.at("eos_token_id"), trained.shape()[0]);
   EXPECT_EQ(exported.settings.integer("model.eos_token_id"), trained.shape()[0]);
   EXPECT_EQ(exported.checkpoint.tensors("model/").at(name).rows(trained.shape()[0], 1).values(),
@@ -236,7 +236,7 @@ TEST_F(Outputs, AnEditedPtTakesItsOwnLearntTokenizer) {
 
   succeed(0, "clip.toml", {"train.export=clip.pt"});
   remove_record("clip.pt", "edited_clip.pt");
-  EXPECT_EQ(tasks::read_model(folder_ / "edited_clip.pt").settings.integer("model.text_heads"), 2);
+  EXPECT_EQ(read_model(folder_ / "edited_clip.pt").settings.integer("model.text_heads"), 2);
 }
 
 TEST_F(Outputs, EarlierFiguresAndSheetsAreKept) {
@@ -301,7 +301,7 @@ TEST_F(Outputs, FineTuningKeepsThePictureSizeUnlessOneIsGiven) {
                   "task = '" + task + "'\noutput = 'tuned'\ndevice = 'cpu'\ndata.source = 'pictures'\n");
     fs::remove_all(folder_ / "tuned");
     succeed(0, "tune.toml", kShort + more + Words{"train.batch_size=2", "train.init_from=" + parent});
-    return tasks::read_model(folder_ / "tuned").settings.integer("data.image_size");
+    return read_model(folder_ / "tuned").settings.integer("data.image_size");
   };
   EXPECT_EQ(tuned_size("train_vae", "vae", {}), 8);
   EXPECT_EQ(tuned_size("train_vae", "vae", {"data.image_size=16"}), 16);

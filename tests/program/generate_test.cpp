@@ -4,7 +4,7 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
-#include "io/token_file.hpp"
+#include "io/tokens/token_file.hpp"
 #include "program/program.hpp"
 
 namespace dalle::test {

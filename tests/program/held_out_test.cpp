@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "io/run_folder.hpp"
+#include "io/checkpoint/run_folder.hpp"
 #include "program/datasets.hpp"
-#include "tasks/datasets/sample_record.hpp"
+#include "train/datasets/sample_record.hpp"
 
 namespace dalle::test {
 namespace {
@@ -22,9 +22,9 @@ class HeldOut : public Datasets {
   /// The checksums of the held-out pictures.
   std::set<std::uint64_t> held_out(const std::string& run_folder) const {
     const io::CheckpointReader checkpoint(io::resolve_checkpoint(folder_ / run_folder));
-    const tasks::SampleRecord record = tasks::SampleRecord::in(checkpoint).value();
+    const SampleRecord record = SampleRecord::in(checkpoint).value();
     std::set<std::uint64_t> pictures;
-    for (const tasks::PlacedSample& sample : record.held_out) pictures.insert(sample.id.picture);
+    for (const PlacedSample& sample : record.held_out) pictures.insert(sample.id.picture);
     return pictures;
   }
 

@@ -1,5 +1,5 @@
-#include "io/checkpoint_reader.hpp"
-#include "io/run_folder.hpp"
+#include "io/checkpoint/reader.hpp"
+#include "io/checkpoint/run_folder.hpp"
 #include "io/tensor_files/tensor_file.hpp"
 #include "program.hpp"
 

@@ -2,8 +2,8 @@
 
 #include <numeric>
 
-#include "io/picture_file.hpp"
-#include "io/token_file.hpp"
+#include "io/image/picture_file.hpp"
+#include "io/tokens/token_file.hpp"
 #include "program/program.hpp"
 
 namespace dalle::test {

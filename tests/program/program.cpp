@@ -9,10 +9,10 @@
 #include <set>
 
 #include "base/random.hpp"
-#include "io/checkpoint_reader.hpp"
-#include "io/picture_file.hpp"
-#include "io/run_folder.hpp"
-#include "io/token_file_writer.hpp"
+#include "io/checkpoint/reader.hpp"
+#include "io/checkpoint/run_folder.hpp"
+#include "io/image/picture_file.hpp"
+#include "io/tokens/writer.hpp"
 
 namespace dalle::test {
 namespace {

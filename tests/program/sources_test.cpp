@@ -2,8 +2,8 @@
 #include <sstream>
 
 #include "../data/tar_files.hpp"
-#include "io/picture_file.hpp"
-#include "io/token_file.hpp"
+#include "io/image/picture_file.hpp"
+#include "io/tokens/token_file.hpp"
 #include "program.hpp"
 
 namespace dalle::test {

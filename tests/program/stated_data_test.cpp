@@ -2,8 +2,8 @@
 #include <string>
 
 #include "../data/tar_files.hpp"
-#include "io/hdf5_library.hpp"
-#include "io/token_file.hpp"
+#include "io/hdf5/library.hpp"
+#include "io/tokens/token_file.hpp"
 #include "program.hpp"
 
 namespace dalle::test {

@@ -1,5 +1,5 @@
-#include "data/text_tokenizer.hpp"
-#include "io/token_file.hpp"
+#include "data/text/text_tokenizer.hpp"
+#include "io/tokens/token_file.hpp"
 #include "program.hpp"
 
 namespace dalle::test {

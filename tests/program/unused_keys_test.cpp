@@ -1,6 +1,6 @@
 // A key without effect is named and not recorded, and leaving it out changes nothing.
 
-#include "tasks/unused_keys.hpp"
+#include "commands/unused_keys.hpp"
 
 #include <algorithm>
 #include <filesystem>
@@ -8,7 +8,7 @@
 
 #include "config/text.hpp"
 #include "program/program.hpp"
-#include "tasks/open_model.hpp"
+#include "store/open_model.hpp"
 
 namespace dalle::test {
 namespace {
@@ -28,7 +28,7 @@ class UnusedKeys : public Program {
                             const Words& used = {}) {
     config::Settings settings = config::Settings::parse(
         {.overrides = Words{"task=" + task} + base + unused + used, .will_run = false});
-    const std::string said = config::join(settings.notes() + tasks::rule_out_unused_keys(settings), "\n");
+    const std::string said = config::join(settings.notes() + rule_out_unused_keys(settings), "\n");
     const auto recorded = settings.keys();
     const auto check = [&](const std::string& key, bool is_unused) {
       const bool is_named = std::regex_search(said, std::regex(key + "[ ,][^\n]*no effect"));
@@ -37,7 +37,7 @@ class UnusedKeys : public Program {
     };
     for (const std::string& setting : unused) check(key_of(setting), true);
     for (const std::string& setting : used) check(key_of(setting), false);
-    EXPECT_TRUE(tasks::rule_out_unused_keys(settings).empty());
+    EXPECT_TRUE(rule_out_unused_keys(settings).empty());
   }
 };
 
@@ -111,7 +111,7 @@ TEST_F(UnusedKeys, TheRecordWithoutThemRepeatsTheRun) {
     EXPECT_EQ(state_fingerprint("again_" + schedule), state_fingerprint(schedule)) << schedule;
   }
   const std::string record = file_bytes(folder_ / "constant/input.toml");
-  const std::string stored = tasks::read_model(folder_ / "constant").checkpoint.string("config");
+  const std::string stored = read_model(folder_ / "constant").checkpoint.string("config");
   for (const char* name : {"crops", "hysteresis", "plateau_factor"})
     EXPECT_EQ(occurrences(record + stored, name), 0) << name;
 }

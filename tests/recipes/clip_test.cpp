@@ -10,21 +10,21 @@
 
 #include "base/error.hpp"
 #include "comm/ranks.hpp"
+#include "commands/evaluate/classes.hpp"
+#include "commands/evaluate/retrieval.hpp"
+#include "compat/clip_config.hpp"
 #include "io/tensor_files/tensor_file.hpp"
 #include "kernels/counting_device.hpp"
 #include "nn/basic_layers.hpp"
 #include "nn/local_units.hpp"
 #include "optim/adamw.hpp"
+#include "recipes/clip/clip_objective.hpp"
+#include "recipes/clip/contrastive_loss.hpp"
+#include "store/open_model.hpp"
 #include "support/scratch_folder.hpp"
-#include "tasks/clip/clip_config.hpp"
-#include "tasks/clip/clip_objective.hpp"
-#include "tasks/clip/contrastive_loss.hpp"
-#include "tasks/evaluate/classes.hpp"
-#include "tasks/evaluate/retrieval.hpp"
-#include "tasks/open_model.hpp"
 #include "zero/checkpoint.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 using test::backend;
@@ -358,4 +358,4 @@ TEST(Classes, TakeTheFoldersNameOrTheLongestNameInACaption) {
 }
 
 }  // namespace
-}  // namespace dalle::tasks
+}  // namespace dalle

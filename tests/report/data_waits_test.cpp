@@ -1,4 +1,4 @@
-#include "tasks/watch/data_waits.hpp"
+#include "report/data_waits.hpp"
 
 #include <gtest/gtest.h>
 
@@ -6,7 +6,7 @@
 
 #include "support/expect_error.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 /// For steps of a second, of which the first waits throughout.
@@ -28,4 +28,4 @@ TEST(DataWaits, AreNamedOnceWithTheRemedyAndOnlyIfTheyTakeMostOfTheTime) {
 }
 
 }  // namespace
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,4 +1,4 @@
-#include "tasks/console.hpp"
+#include "runtime/console.hpp"
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
@@ -10,12 +10,12 @@
 #include <cstdlib>
 #include <sstream>
 
+#include "base/format.hpp"
+#include "report/metrics_log.hpp"
 #include "support/expect_error.hpp"
 #include "support/scratch_folder.hpp"
-#include "tasks/format.hpp"
-#include "tasks/watch/metrics_log.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 using namespace std::chrono_literals;
@@ -212,4 +212,4 @@ TEST(MetricsLog, KeepsEachStepOnceWhereverTheFileWasCut) {
 }
 
 }  // namespace
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,7 +1,7 @@
 set(clip_fixtures FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures/clip")
 
-add_executable(test_clip tasks/clip_test.cpp)
-target_link_libraries(test_clip PRIVATE dalle_tasks test_ranks test_support)
+add_executable(test_clip recipes/clip_test.cpp)
+target_link_libraries(test_clip PRIVATE dalle_commands test_ranks test_support)
 target_compile_definitions(test_clip PRIVATE ${clip_fixtures})
 foreach(ranks 1 2 3)
   dalle_mpi_test(clip_${ranks}_ranks test_clip ${ranks})

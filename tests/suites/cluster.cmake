@@ -8,7 +8,7 @@ target_link_libraries(cluster_support PUBLIC program_support)
 target_compile_definitions(cluster_support PRIVATE IO_FAULTS="$<TARGET_FILE:io_faults>")
 add_dependencies(cluster_support io_faults)
 
-dalle_test(program_stopping SOURCES program/cluster/stopping_test.cpp LIBRARIES cluster_support dalle_tasks)
+dalle_test(program_stopping SOURCES program/cluster/stopping_test.cpp LIBRARIES cluster_support dalle_commands)
 dalle_test(program_faults SOURCES program/cluster/faults_test.cpp LIBRARIES cluster_support)
 
 # These need root, and say so when they are skipped.

@@ -2,7 +2,7 @@ set(vae_fixtures FIXTURES="${PROJECT_SOURCE_DIR}/tests/fixtures/vaes")
 
 # Compiled once, for each back end's program.
 add_library(published_vae_tests OBJECT models/published_vae_test.cpp)
-target_link_libraries(published_vae_tests PUBLIC dalle_tasks test_support)
+target_link_libraries(published_vae_tests PUBLIC dalle_commands test_support)
 target_compile_definitions(published_vae_tests PRIVATE ${vae_fixtures})
 dalle_test(published_vaes SOURCES kernels/on_host.cpp LIBRARIES published_vae_tests dalle_host)
 if(DALLE_HPC_HAS_CUDA)

@@ -1,5 +1,5 @@
 add_executable(test_model_options models/options_test.cpp)
-target_link_libraries(test_model_options PRIVATE dalle_tasks test_ranks)
+target_link_libraries(test_model_options PRIVATE dalle_commands test_ranks)
 set(filter_1 GTEST_FILTER=*)
 set(filter_3 GTEST_FILTER=OnEveryRank.*)
 foreach(ranks 1 3)

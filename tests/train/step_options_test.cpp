@@ -1,8 +1,8 @@
-#include "tasks/training/step_options.hpp"
+#include "train/step_options.hpp"
 
 #include <gtest/gtest.h>
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 StepOptions options_of(std::vector<std::string> overrides) {
@@ -64,4 +64,4 @@ TEST(LossScale, ConsecutiveHysteresisForgivesLoneOverflows) {
 }
 
 }  // namespace
-}  // namespace dalle::tasks
+}  // namespace dalle

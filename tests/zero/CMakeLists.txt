@@ -1,7 +1,7 @@
 dalle_test(zero SOURCES fresh_gradient_test.cpp placement_test.cpp LIBRARIES dalle_zero)
 
 add_executable(test_engine engine_test.cpp optimizer_test.cpp)
-target_link_libraries(test_engine PRIVATE dalle_tasks test_ranks)
+target_link_libraries(test_engine PRIVATE dalle_commands test_ranks)
 foreach(ranks 1 3)
   dalle_mpi_test(engine_${ranks}_ranks test_engine ${ranks})
   if(DALLE_HPC_HAS_CUDA)

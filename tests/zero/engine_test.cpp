@@ -8,13 +8,13 @@
 
 #include "comm/ranks.hpp"
 #include "optim/adamw.hpp"
+#include "recipes/dalle/dalle_objective.hpp"
+#include "recipes/planned_model.hpp"
 #include "support/expect_error.hpp"
 #include "support/scratch_folder.hpp"
-#include "tasks/plan/dry_run.hpp"
-#include "tasks/plan/fit.hpp"
-#include "tasks/plan/planned_model.hpp"
-#include "tasks/training/dalle_objective.hpp"
-#include "tasks/training/stepper.hpp"
+#include "train/memory/dry_run.hpp"
+#include "train/memory/fit.hpp"
+#include "train/stepper.hpp"
 #include "zero/toy_rules.hpp"
 
 namespace dalle::zero {
@@ -27,12 +27,11 @@ const models::DalleConfig kSmall{
     .transformer = {20, 2, 2, 8}, .layout = {3, 2, 3}, .num_text_tokens = 11, .num_image_tokens = 13};
 
 /// Can put an infinity into one element of the last rank's gradient, in a piece that rank 0 owns.
-class Poisoned : public tasks::RandomTokenObjective {
+class Poisoned : public RandomTokenObjective {
  public:
   using RandomTokenObjective::RandomTokenObjective;
 
-  void accumulate_gradients(int64_t step, const tasks::Passes& passes,
-                            const tasks::LossTotals& totals) override {
+  void accumulate_gradients(int64_t step, const Passes& passes, const LossTotals& totals) override {
     if (poison && world().rank() == world().size() - 1) {
       passes.engine.device().run(ops::Fill{passes.engine.gradient(2).flat_range(5, 1), INFINITY});
     }
@@ -55,13 +54,12 @@ EngineOptions placed(int stage, DType precision, Tier optimizer = Tier::device, 
 
 std::string describe(const EngineOptions& options) {
   return "stage " + std::to_string(options.stage) + ", " + name_of(options.precision) + ", optimizer " +
-         tasks::offload_name(options.offload.optimizer) + ", weights " +
-         tasks::offload_name(options.offload.weights) + ", groups of " + std::to_string(options.shard_ranks);
+         offload_name(options.offload.optimizer) + ", weights " + offload_name(options.offload.weights) +
+         ", groups of " + std::to_string(options.shard_ranks);
 }
 
 struct Trainer {
-  Trainer(const models::DalleConfig& config, const EngineOptions& placement,
-          const tasks::StepOptions& options)
+  Trainer(const models::DalleConfig& config, const EngineOptions& placement, const StepOptions& options)
       : objective(config),
         engine(world(), *backend().device, *backend().collectives, objective.parameters(), placement),
         stepper(engine, objective, options) {
@@ -94,10 +92,10 @@ struct Trainer {
 
   Poisoned objective;
   Engine engine;
-  tasks::Stepper stepper;
+  Stepper stepper;
 };
 
-tasks::StepOptions small_steps() {
+StepOptions small_steps() {
   return {.batch_size = 5,
           .micro_batch_size = 1,
           .schedule = {.learning_rate = 1e-2, .warmup_steps = 4},
@@ -119,12 +117,12 @@ TEST_P(EveryStage, OneInfiniteGradientOnOneRankChangesNothingAndLastingOnesAreNa
   EXPECT_NE(before, initial);
 
   run_.objective.poison = true;
-  const tasks::StepResult skipped = run_.stepper.step(2, false);
+  const StepResult skipped = run_.stepper.step(2, false);
   EXPECT_TRUE(skipped.skipped);
   EXPECT_EQ(run_.state(), before);
 
   run_.objective.poison = false;
-  const tasks::StepResult next = run_.stepper.step(3, false);
+  const StepResult next = run_.stepper.step(3, false);
   EXPECT_FALSE(next.skipped);
   EXPECT_EQ(next.learning_rate, skipped.learning_rate);
   EXPECT_EQ(next.loss_scale, run_.engine.precision() == DType::fp16 ? 2 : 1);
@@ -147,7 +145,7 @@ INSTANTIATE_TEST_SUITE_P(
                      testing::Values(DType::fp32, DType::bf16, DType::fp16)));
 
 TEST(Update, IsAdamWOnTheClippedGradient) {
-  tasks::StepOptions options = small_steps();
+  StepOptions options = small_steps();
   options.clip_grad_norm = 0.01;
   EngineOptions placement = placed(2, DType::fp32);
   placement.optimizer = optim::adamw({.beta1 = 0.8, .beta2 = 0.9, .epsilon = 1e-5, .weight_decay = 0.3});
@@ -158,7 +156,7 @@ TEST(Update, IsAdamWOnTheClippedGradient) {
   std::vector<double> v(weights.size());
 
   for (int step = 1; step <= 3; ++step) {
-    const tasks::StepResult result = run.stepper.step(step, false);
+    const StepResult result = run.stepper.step(step, false);
     EXPECT_GT(result.grad_norm, options.clip_grad_norm);
     const double rate = 1e-2 * step / 4;
     const std::vector<float> gradient = run.held(2, State::gradient);
@@ -265,7 +263,7 @@ TEST(Transfers, RunBehindTheLayersButForTheFirstAndLastOfAPass) {
   Overlap overlap(*backend().collectives);
   models::DalleConfig config = kSmall;
   config.transformer.depth = 5;
-  tasks::RandomTokenObjective objective(config);
+  RandomTokenObjective objective(config);
   Device& device = *backend().device;
   Engine engine(world(), device, overlap, objective.parameters(), 3, DType::fp32);
   engine.initialize(1);
@@ -273,7 +271,7 @@ TEST(Transfers, RunBehindTheLayersButForTheFirstAndLastOfAPass) {
     overlap.hidden = overlap.exposed = 0;
     engine.begin_step();
     objective.accumulate_gradients(step, {engine, 3, 1, {.training = true, .watcher = &overlap}},
-                                   {device.zeros(DType::fp64, 1, tasks::LossTotals::kCount)});
+                                   {device.zeros(DType::fp64, 1, LossTotals::kCount)});
     engine.end_step(device.zeros(DType::fp64, 1, 1));
   }
   engine.settle();
@@ -297,14 +295,14 @@ std::vector<EngineOptions> every_offload(DType precision) {
 /// The losses and gradient norms of three clipped steps, each of several passes.
 std::vector<double> figures_of(const models::DalleConfig& config, const EngineOptions& placement,
                                bool recompute = false) {
-  tasks::StepOptions options = small_steps();
+  StepOptions options = small_steps();
   options.clip_grad_norm = 0.05;
   options.batch_size = 2 * world().size() + 1;
   options.recompute = recompute;
   Trainer run(config, placement, options);
   std::vector<double> figures;
   for (int step = 1; step <= 3; ++step) {
-    const tasks::StepResult result = run.stepper.step(step, false);
+    const StepResult result = run.stepper.step(step, false);
     EXPECT_LT(result.clip_factor, 1);
     figures.insert(figures.end(), {result.loss, result.grad_norm});
   }
@@ -415,12 +413,12 @@ TEST(Groups, HoldTheSameBitsAndExchangeTheirGradientsOnceAStep) {
 }
 
 TEST(DryRun, CountsTheFlopsOfProductsAndAttention) {
-  tasks::RandomTokenObjective objective(kSmall);
-  const tasks::Footprint footprint =
-      tasks::training_footprint({&objective.parameters(), std::bind_front(tasks::rehearse_dalle, kSmall)},
-                                {.batch_size = 10, .micro_batch_size = 2, .optimizer = optim::adamw()});
+  RandomTokenObjective objective(kSmall);
+  const Footprint footprint =
+      training_footprint({&objective.parameters(), std::bind_front(rehearse_dalle, kSmall)},
+                         {.batch_size = 10, .micro_batch_size = 2, .optimizer = optim::adamw()});
   double flops = 0;
-  for (const tasks::Phase& phase : footprint.phases) flops += phase.flops * static_cast<double>(phase.times);
+  for (const Phase& phase : footprint.phases) flops += phase.flops * static_cast<double>(phase.times);
   const int64_t length = kSmall.layout.input_length();
   const int64_t layers = 2 * length * 20 * (4 * 16 + 12 * 20);
   const int64_t logits = 20 * (3 * kSmall.text_vocabulary() + 6 * 13);
@@ -429,32 +427,31 @@ TEST(DryRun, CountsTheFlopsOfProductsAndAttention) {
 }
 
 TEST(DryRun, CountsTheStateThatTheOptimizerNames) {
-  tasks::RandomTokenObjective objective(kSmall);
+  RandomTokenObjective objective(kSmall);
   nn::ParameterSet& parameters = objective.parameters();
   const auto three_states = std::make_shared<test::Averaged>(test::Smoothed({"optimizer/a", "optimizer/b"}));
-  const tasks::RunSetup setup{.layout = {.stage = 3, .ranks = 2},
-                              .optimizer = optim::Optimizer({{three_states}})};
-  const StateBytes state = tasks::idle_footprint({&parameters}, setup).device_state;
+  const RunSetup setup{.layout = {.stage = 3, .ranks = 2}, .optimizer = optim::Optimizer({{three_states}})};
+  const StateBytes state = idle_footprint({&parameters}, setup).device_state;
   int64_t pieces = 0;
   for (const nn::Unit& unit : parameters.units()) pieces += Placement(unit, setup.layout).piece;
   EXPECT_EQ(state.optimizer, 3 * 4 * pieces);
-  EXPECT_EQ(tasks::least_state_bytes(parameters, setup.layout, setup.optimizer).device, state.total());
-  EXPECT_EQ(tasks::snapshot_bytes(parameters, setup.optimizer, 1), 4 * 4 * parameters.count());
+  EXPECT_EQ(least_state_bytes(parameters, setup.layout, setup.optimizer).device, state.total());
+  EXPECT_EQ(snapshot_bytes(parameters, setup.optimizer, 1), 4 * 4 * parameters.count());
 }
 
 TEST(DryRun, CountsTheTrafficOfARealStep) {
   for (const EngineOptions& placement :
        {placed(1, DType::bf16, Tier::host), placed(3, DType::fp32, Tier::disk, Tier::disk),
         grouped(placed(2, DType::fp32, Tier::host), smaller_group())}) {
-    tasks::StepOptions options = small_steps();
+    StepOptions options = small_steps();
     options.batch_size = 4 * world().size();
     Trainer run(kSmall, placement, options);
     run.stepper.step(1, false);
     const Traffic before = run.engine.traffic();
     run.stepper.step(2, false);
     const Traffic planned =
-        tasks::training_footprint(
-            {&run.objective.parameters(), std::bind_front(tasks::rehearse_dalle, kSmall)},
+        training_footprint(
+            {&run.objective.parameters(), std::bind_front(rehearse_dalle, kSmall)},
             {run.engine.layout(), backend().on_gpu, false, options.batch_size, 1, {}, placement.optimizer})
             .traffic;
     for (const auto count : kTrafficCounts) {

@@ -1,11 +1,11 @@
-#include "tasks/encoding/audit.hpp"
+#include "commands/encode/audit.hpp"
 
 #include <algorithm>
 
+#include "base/format.hpp"
 #include "config/text.hpp"
-#include "tasks/format.hpp"
 
-namespace dalle::tasks::encoding {
+namespace dalle::encoding {
 namespace {
 
 constexpr int64_t kExamples = 8;
@@ -75,4 +75,4 @@ io::Picture Audit::sheet() const {
   return io::contact_sheet(rows);
 }
 
-}  // namespace dalle::tasks::encoding
+}  // namespace dalle::encoding

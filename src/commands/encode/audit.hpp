@@ -4,12 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "io/contact_sheet.hpp"
-#include "tasks/encoding/encoder.hpp"
-#include "tasks/encoding/output.hpp"
-#include "tasks/training/code_use.hpp"
+#include "commands/encode/encoder.hpp"
+#include "commands/encode/output.hpp"
+#include "io/image/contact_sheet.hpp"
+#include "report/code_use.hpp"
 
-namespace dalle::tasks::encoding {
+namespace dalle::encoding {
 
 /// What a user should know of a token file before training on it.
 class Audit {
@@ -50,4 +50,4 @@ class Audit {
   std::vector<Example> examples_;
 };
 
-}  // namespace dalle::tasks::encoding
+}  // namespace dalle::encoding

@@ -1,12 +1,12 @@
-#include "tasks/encoding/collector.hpp"
+#include "commands/encode/collector.hpp"
 
 #include "base/error.hpp"
+#include "base/format.hpp"
+#include "commands/encode/earlier_tokens.hpp"
 #include "config/text.hpp"
 #include "data/parallel_for.hpp"
-#include "tasks/encoding/earlier_tokens.hpp"
-#include "tasks/format.hpp"
 
-namespace dalle::tasks::encoding {
+namespace dalle::encoding {
 namespace {
 
 constexpr int64_t kSamplesAtOnce = 1024;
@@ -113,4 +113,4 @@ std::vector<Result> Collector::next_batch() {
 
 void Collector::remove() { io::remove_path(journal_.path()); }
 
-}  // namespace dalle::tasks::encoding
+}  // namespace dalle::encoding

@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "io/journal.hpp"
-#include "tasks/encoding/encoder.hpp"
+#include "commands/encode/encoder.hpp"
+#include "io/fs/journal.hpp"
 
-namespace dalle::tasks::encoding {
+namespace dalle::encoding {
 
 /// Rank 0's record of the work so far: the recipe, and then each batch in order. HDF5 cannot survive being
 /// killed, so the token file is written from this record once that is whole.
@@ -46,4 +46,4 @@ class Collector {
   std::chrono::steady_clock::time_point synced_ = std::chrono::steady_clock::now();
 };
 
-}  // namespace dalle::tasks::encoding
+}  // namespace dalle::encoding

@@ -1,13 +1,13 @@
-#include "tasks/encoding/earlier_tokens.hpp"
+#include "commands/encode/earlier_tokens.hpp"
 
 #include <sstream>
 #include <utility>
 
 #include "base/error.hpp"
-#include "io/file_system.hpp"
-#include "tasks/encoding/encoder.hpp"
+#include "commands/encode/encoder.hpp"
+#include "io/fs/file_system.hpp"
 
-namespace dalle::tasks::encoding {
+namespace dalle::encoding {
 
 namespace fs = std::filesystem;
 
@@ -79,4 +79,4 @@ void refuse_to_replace(const fs::path& tokens, const std::string& reason) {
                    ". Choose another output, or add --overwrite to replace it");
 }
 
-}  // namespace dalle::tasks::encoding
+}  // namespace dalle::encoding

@@ -5,10 +5,10 @@
 #include <string>
 
 #include "config/settings.hpp"
-#include "io/token_file.hpp"
-#include "tasks/context.hpp"
+#include "io/tokens/token_file.hpp"
+#include "runtime/context.hpp"
 
-namespace dalle::tasks::encoding {
+namespace dalle::encoding {
 
 /// The finished token file at `path`, if there is one. Throws InputError if writing a token file there would
 /// destroy anything else. Collective.
@@ -24,4 +24,4 @@ std::string change_since(const io::TokenFormat& earlier, const Context& context,
 
 [[noreturn]] void refuse_to_replace(const std::filesystem::path& tokens, const std::string& reason);
 
-}  // namespace dalle::tasks::encoding
+}  // namespace dalle::encoding

@@ -1,18 +1,18 @@
-#include "tasks/encoding/encode.hpp"
+#include "commands/encode/encode.hpp"
 
 #include <algorithm>
 #include <functional>
 #include <optional>
 
-#include "tasks/datasets/token_check.hpp"
-#include "tasks/encoding/earlier_tokens.hpp"
-#include "tasks/encoding/publisher.hpp"
-#include "tasks/format.hpp"
-#include "tasks/picture_feed.hpp"
-#include "tasks/stop_request.hpp"
-#include "tasks/tasks.hpp"
+#include "base/format.hpp"
+#include "commands/commands.hpp"
+#include "commands/encode/earlier_tokens.hpp"
+#include "commands/encode/publisher.hpp"
+#include "data/picture_feed.hpp"
+#include "runtime/stop_request.hpp"
+#include "train/datasets/token_check.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 using namespace encoding;
@@ -57,7 +57,7 @@ class Job {
       const int64_t start = start_of(round, world_.rank());
       return encoder_.load(start, start_of(round, world_.rank() + 1) - start);
     };
-    PictureFeed<Encoder::Batch> feed(
+    data::PictureFeed<Encoder::Batch> feed(
         context_.device(), {encoder_.codec().shape(), batch * encoder_.format().crops, rounds}, load);
 
     stop_.begin();
@@ -166,4 +166,4 @@ void encode(const Context& context, const config::Settings& settings,
   job.publish(replaced, marks_file);
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -4,10 +4,10 @@
 #include <functional>
 
 #include "config/settings.hpp"
-#include "io/token_file.hpp"
-#include "tasks/context.hpp"
+#include "io/tokens/token_file.hpp"
+#include "runtime/context.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// Calls `check` on every rank before the first picture is encoded. If it throws, nothing is written. The
 /// sizes and times of the source's files go to `marks_file`, unless that is empty.
@@ -15,4 +15,4 @@ void encode(const Context& context, const config::Settings& settings,
             const std::function<void(const io::TokenFormat&)>& check,
             const std::filesystem::path& marks_file);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,4 +1,4 @@
-#include "tasks/encoding/encoder.hpp"
+#include "commands/encode/encoder.hpp"
 
 #include <fmt/format.h>
 
@@ -6,16 +6,16 @@
 #include <iterator>
 
 #include "base/error.hpp"
+#include "commands/encode/output.hpp"
 #include "data/first_ids.hpp"
-#include "io/checksum.hpp"
-#include "io/file_system.hpp"
-#include "tasks/encoding/output.hpp"
-#include "tasks/find_tokenizer.hpp"
-#include "tasks/find_vae.hpp"
-#include "tasks/learn_tokenizer.hpp"
-#include "tasks/shared_source.hpp"
+#include "io/fs/checksum.hpp"
+#include "io/fs/file_system.hpp"
+#include "store/find_tokenizer.hpp"
+#include "store/find_vae.hpp"
+#include "store/learn_tokenizer.hpp"
+#include "store/shared_source.hpp"
 
-namespace dalle::tasks::encoding {
+namespace dalle::encoding {
 namespace {
 
 /// Raise it when `pack` changes, or when the same input would give other rows.
@@ -170,4 +170,4 @@ bool Encoder::is_out_of_date(const Result& result, int64_t index) const {
   return result.bad->unreadable && !load_sample(*source_, index, options_).bad;
 }
 
-}  // namespace dalle::tasks::encoding
+}  // namespace dalle::encoding

@@ -8,12 +8,12 @@
 
 #include "config/settings.hpp"
 #include "data/picture_source.hpp"
-#include "data/text_tokenizer.hpp"
-#include "io/token_file_writer.hpp"
-#include "tasks/datasets/source_check.hpp"
-#include "tasks/image_tokenizer.hpp"
+#include "data/text/text_tokenizer.hpp"
+#include "io/tokens/writer.hpp"
+#include "store/image_tokenizer.hpp"
+#include "train/datasets/source_check.hpp"
 
-namespace dalle::tasks::encoding {
+namespace dalle::encoding {
 
 /// What became of one sample of the source.
 struct Result {
@@ -75,4 +75,4 @@ class Encoder {
   io::TokenFormat format_;
 };
 
-}  // namespace dalle::tasks::encoding
+}  // namespace dalle::encoding

@@ -1,4 +1,4 @@
-#include "tasks/encoding/into_run.hpp"
+#include "commands/encode/into_run.hpp"
 
 #include <algorithm>
 #include <functional>
@@ -7,24 +7,24 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "compat/dalle_config.hpp"
 #include "config/text.hpp"
 #include "data/path_pattern.hpp"
-#include "io/file.hpp"
-#include "io/file_system.hpp"
-#include "tasks/dalle_config.hpp"
+#include "io/fs/file.hpp"
+#include "io/fs/file_system.hpp"
 
-#include "tasks/encoding/earlier_tokens.hpp"
-#include "tasks/encoding/encode.hpp"
-#include "tasks/find_vae.hpp"
-#include "tasks/format.hpp"
-#include "tasks/keep_aside.hpp"
-#include "tasks/plan/planned_model.hpp"
-#include "tasks/precision.hpp"
-#include "tasks/training/earlier_vae.hpp"
-#include "tasks/training/run_sources.hpp"
-#include "tasks/training/training_settings.hpp"
+#include "base/format.hpp"
+#include "commands/encode/earlier_tokens.hpp"
+#include "commands/encode/encode.hpp"
+#include "recipes/planned_model.hpp"
+#include "runtime/keep_aside.hpp"
+#include "runtime/precision.hpp"
+#include "store/find_vae.hpp"
+#include "train/earlier_vae.hpp"
+#include "train/run_sources.hpp"
+#include "train/training_settings.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 namespace fs = std::filesystem;
@@ -140,4 +140,4 @@ fs::path encode_into_run(const Context& context, config::Settings settings) {
   return tokens;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,14 +1,14 @@
-#include "tasks/encoding/output.hpp"
+#include "commands/encode/output.hpp"
 
 #include <string_view>
 
 #include "base/error.hpp"
-#include "io/file.hpp"
-#include "io/file_system.hpp"
+#include "io/fs/file.hpp"
+#include "io/fs/file_system.hpp"
 
-#include "tasks/keep_aside.hpp"
+#include "runtime/keep_aside.hpp"
 
-namespace dalle::tasks::encoding {
+namespace dalle::encoding {
 
 namespace fs = std::filesystem;
 
@@ -56,4 +56,4 @@ OutputClaim::NewFolders::~NewFolders() {
   for (const fs::path& folder : deepest_first) fs::remove(folder, not_empty);
 }
 
-}  // namespace dalle::tasks::encoding
+}  // namespace dalle::encoding

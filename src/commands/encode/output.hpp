@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "io/job_lock.hpp"
-#include "tasks/console.hpp"
+#include "io/fs/job_lock.hpp"
+#include "runtime/console.hpp"
 
-namespace dalle::tasks::encoding {
+namespace dalle::encoding {
 
 /// How a recipe, and so a journal, begins.
 constexpr const char* kRecipeStart = "the program's method";
@@ -52,4 +52,4 @@ class OutputClaim {
   std::optional<io::JobLock> lock_;
 };
 
-}  // namespace dalle::tasks::encoding
+}  // namespace dalle::encoding

@@ -1,17 +1,17 @@
-#include "tasks/encoding/publisher.hpp"
+#include "commands/encode/publisher.hpp"
 
 #include <span>
 #include <utility>
 
 #include "base/error.hpp"
 #include "base/file_system_error.hpp"
-#include "io/checksum.hpp"
-#include "io/file_system.hpp"
-#include "io/picture_file.hpp"
-#include "tasks/encoding/earlier_tokens.hpp"
-#include "tasks/keep_aside.hpp"
+#include "commands/encode/earlier_tokens.hpp"
+#include "io/fs/checksum.hpp"
+#include "io/fs/file_system.hpp"
+#include "io/image/picture_file.hpp"
+#include "runtime/keep_aside.hpp"
 
-namespace dalle::tasks::encoding {
+namespace dalle::encoding {
 namespace {
 
 constexpr int64_t kRowsAtOnce = 1024;
@@ -126,4 +126,4 @@ void Publisher::finish(const Replaced& replaced, Console& console) {
   console.warning("the token file is whole, but there is no sheet of reconstructions: " + no_sheet);
 }
 
-}  // namespace dalle::tasks::encoding
+}  // namespace dalle::encoding

@@ -4,11 +4,11 @@
 #include <string>
 #include <vector>
 
-#include "io/file.hpp"
-#include "tasks/encoding/audit.hpp"
-#include "tasks/encoding/collector.hpp"
+#include "commands/encode/audit.hpp"
+#include "commands/encode/collector.hpp"
+#include "io/fs/file.hpp"
 
-namespace dalle::tasks::encoding {
+namespace dalle::encoding {
 
 /// The token file that is about to be replaced, if any.
 struct Replaced {
@@ -48,4 +48,4 @@ class Publisher {
   io::MarkList marks_;
 };
 
-}  // namespace dalle::tasks::encoding
+}  // namespace dalle::encoding

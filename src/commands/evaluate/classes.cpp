@@ -1,4 +1,4 @@
-#include "tasks/evaluate/classes.hpp"
+#include "commands/evaluate/classes.hpp"
 
 #include <algorithm>
 #include <filesystem>
@@ -8,11 +8,11 @@
 #include "base/error.hpp"
 #include "base/limits.hpp"
 #include "config/text.hpp"
-#include "data/caption.hpp"
+#include "data/text/caption.hpp"
 #include "data/text/unicode.hpp"
-#include "tasks/data_encoding.hpp"
+#include "store/data_encoding.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 constexpr std::string_view kPlace = "{}";
@@ -114,4 +114,4 @@ std::optional<std::int64_t> Classes::label_of(const std::string& key,
   return longest;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -8,7 +8,7 @@
 
 #include "config/settings.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// The class names and templates of a zero-shot test.
 class Classes {
@@ -32,4 +32,4 @@ class Classes {
   std::vector<std::string> words_;  // of each name
 };
 
-}  // namespace dalle::tasks
+}  // namespace dalle

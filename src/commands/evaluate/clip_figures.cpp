@@ -7,14 +7,14 @@
 
 #include "base/error.hpp"
 #include "base/file_system_error.hpp"
-#include "tasks/clip/scorer.hpp"
-#include "tasks/clip/stored_clip.hpp"
-#include "tasks/evaluate/classes.hpp"
-#include "tasks/evaluate/picture_set.hpp"
-#include "tasks/evaluate/retrieval.hpp"
-#include "tasks/precision.hpp"
+#include "commands/evaluate/classes.hpp"
+#include "commands/evaluate/picture_set.hpp"
+#include "commands/evaluate/retrieval.hpp"
+#include "inference/scorer.hpp"
+#include "runtime/precision.hpp"
+#include "store/stored_clip.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 constexpr int64_t kNoLabel = -1;
@@ -189,4 +189,4 @@ std::vector<Metric> evaluate_clip(const Evaluation& evaluation) {
   return ClipTest(evaluation, std::move(classes)).run(pictures);
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

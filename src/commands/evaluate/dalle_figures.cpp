@@ -3,21 +3,21 @@
 
 #include "base/error.hpp"
 
+#include "compat/dalle_config.hpp"
+#include "inference/scorer.hpp"
 #include "models/dalle/decoder.hpp"
-#include "tasks/clip/scorer.hpp"
-#include "tasks/dalle_config.hpp"
-#include "tasks/device_fit.hpp"
+#include "train/memory/device_fit.hpp"
 
-#include "tasks/evaluate/dalle_samples.hpp"
-#include "tasks/find_tokenizer.hpp"
-#include "tasks/find_vae.hpp"
-#include "tasks/generation/painter.hpp"
-#include "tasks/precision.hpp"
-#include "tasks/room.hpp"
-#include "tasks/training/dalle_objective.hpp"
+#include "commands/evaluate/dalle_samples.hpp"
+#include "inference/image_generator.hpp"
+#include "recipes/dalle/dalle_objective.hpp"
+#include "runtime/precision.hpp"
+#include "runtime/room.hpp"
+#include "store/find_tokenizer.hpp"
+#include "store/find_vae.hpp"
 #include "zero/checkpoint.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 class DalleTest {
@@ -149,4 +149,4 @@ class DalleTest {
 
 std::vector<Metric> evaluate_dalle(const Evaluation& evaluation) { return DalleTest(evaluation).run(); }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

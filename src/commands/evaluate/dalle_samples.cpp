@@ -1,4 +1,4 @@
-#include "tasks/evaluate/dalle_samples.hpp"
+#include "commands/evaluate/dalle_samples.hpp"
 
 #include <algorithm>
 #include <span>
@@ -6,12 +6,12 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "io/row_checksum.hpp"
-#include "io/spool.hpp"
-#include "tasks/datasets/training_data.hpp"
-#include "tasks/evaluate/picture_set.hpp"
+#include "commands/evaluate/picture_set.hpp"
+#include "io/fs/spool.hpp"
+#include "io/tokens/row_checksum.hpp"
+#include "train/datasets/training_data.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 /// Throws InputError if the ids mean something else than the model's.
@@ -147,4 +147,4 @@ std::unique_ptr<DalleSamples> encode_source(const Evaluation& evaluation, const 
   return std::make_unique<EncodedPictures>(evaluation, config, vae, tokenizer);
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

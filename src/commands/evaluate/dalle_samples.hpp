@@ -3,13 +3,13 @@
 #include <memory>
 #include <vector>
 
-#include "data/text_tokenizer.hpp"
-#include "data/token_dataset.hpp"
+#include "commands/evaluate/evaluation.hpp"
+#include "data/text/text_tokenizer.hpp"
+#include "data/tokens/token_dataset.hpp"
 #include "models/dalle/dalle.hpp"
-#include "tasks/evaluate/evaluation.hpp"
-#include "tasks/image_tokenizer.hpp"
+#include "store/image_tokenizer.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// The rows of ids that a DALL-E is measured on.
 class DalleSamples {
@@ -31,4 +31,4 @@ std::unique_ptr<DalleSamples> read_token_files(const Evaluation& evaluation,
 std::unique_ptr<DalleSamples> encode_source(const Evaluation& evaluation, const models::DalleConfig& config,
                                             const ImageTokenizer& vae, const data::TextTokenizer& tokenizer);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

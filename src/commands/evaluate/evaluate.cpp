@@ -4,20 +4,20 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.hpp"
+#include "base/format.hpp"
+#include "commands/commands.hpp"
+#include "commands/evaluate/evaluation.hpp"
+#include "commands/unused_keys.hpp"
 #include "config/recorded_paths.hpp"
-#include "io/file.hpp"
-#include "io/file_system.hpp"
-#include "io/run_folder.hpp"
-#include "io/streams.hpp"
-#include "tasks/blame.hpp"
-#include "tasks/evaluate/evaluation.hpp"
-#include "tasks/format.hpp"
-#include "tasks/keep_aside.hpp"
-#include "tasks/open_model.hpp"
-#include "tasks/tasks.hpp"
-#include "tasks/unused_keys.hpp"
+#include "io/checkpoint/run_folder.hpp"
+#include "io/fs/file.hpp"
+#include "io/fs/file_system.hpp"
+#include "io/fs/streams.hpp"
+#include "runtime/error_context.hpp"
+#include "runtime/keep_aside.hpp"
+#include "store/open_model.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 namespace fs = std::filesystem;
@@ -94,4 +94,4 @@ void evaluate(const Context& context, const config::Settings& settings) {
   context.console.info("wrote " + (output / kFileName).string());
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

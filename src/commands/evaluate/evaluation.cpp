@@ -1,15 +1,15 @@
-#include "tasks/evaluate/evaluation.hpp"
+#include "commands/evaluate/evaluation.hpp"
 
 #include <algorithm>
 #include <utility>
 
 #include "base/error.hpp"
-#include "io/file_system.hpp"
-#include "tasks/datasets/training_data.hpp"
-#include "tasks/format.hpp"
-#include "tasks/shared_source.hpp"
+#include "base/format.hpp"
+#include "io/fs/file_system.hpp"
+#include "store/shared_source.hpp"
+#include "train/datasets/training_data.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 constexpr const char* kHeldOut = "data.validation_samples";
@@ -130,4 +130,4 @@ std::vector<int64_t> Evaluation::choose(int64_t available) const {
   return indices;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -5,14 +5,14 @@
 #include <string>
 #include <vector>
 
-#include "tasks/context.hpp"
-#include "tasks/datasets/sample_record.hpp"
-#include "tasks/in_turns.hpp"
-#include "tasks/stored_model.hpp"
-#include "tasks/watch/metrics_log.hpp"
+#include "compat/stored_model.hpp"
+#include "report/metrics_log.hpp"
+#include "runtime/context.hpp"
+#include "runtime/in_turns.hpp"
+#include "train/datasets/sample_record.hpp"
 
 /// What the three kinds of evaluation share. Every function here is collective.
-namespace dalle::tasks {
+namespace dalle {
 
 struct Evaluation {
   const Context& context;
@@ -46,4 +46,4 @@ std::vector<Metric> evaluate_clip(const Evaluation& evaluation);
 std::vector<Metric> evaluate_dalle(const Evaluation& evaluation);
 std::vector<Metric> evaluate_vae(const Evaluation& evaluation);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,4 +1,4 @@
-#include "tasks/evaluate/picture_set.hpp"
+#include "commands/evaluate/picture_set.hpp"
 
 #include <algorithm>
 #include <optional>
@@ -7,10 +7,10 @@
 #include "base/error.hpp"
 #include "data/parallel_for.hpp"
 
-#include "tasks/format.hpp"
-#include "tasks/shared_source.hpp"
+#include "base/format.hpp"
+#include "store/shared_source.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 PictureSet::PictureSet(const Evaluation& evaluation, data::Captions captions)
     : evaluation_(evaluation), captions_(captions), source_(evaluation.open_source(captions)) {
@@ -42,11 +42,11 @@ std::vector<Metric> PictureSet::visit(
   const int64_t total = std::ssize(rows_);
   const comm::World& world = evaluation_.context.world;
   const int64_t turns = ceil_div(std::max<int64_t>(total - world.rank() * batch, 0), world.size() * batch);
-  PictureFeed<Batch> feed(evaluation_.context.device(), {shape, std::min(batch, total), turns},
-                          [&](int64_t turn) {
-                            const int64_t first = (turn * world.size() + world.rank()) * batch;
-                            return load({first, std::min(batch, total - first)}, shape);
-                          });
+  data::PictureFeed<Batch> feed(evaluation_.context.device(), {shape, std::min(batch, total), turns},
+                                [&](int64_t turn) {
+                                  const int64_t first = (turn * world.size() + world.rank()) * batch;
+                                  return load({first, std::min(batch, total - first)}, shape);
+                                });
   double trained = 0;
   const auto sort_out = [&](comm::Range, MessageWriter& message) {
     auto [pixels, loaded] = feed.next();
@@ -85,4 +85,4 @@ std::vector<Metric> PictureSet::visit(
   return {{"samples", total - skipped}, {"skipped_samples", skipped}};
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

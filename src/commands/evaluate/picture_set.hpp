@@ -2,10 +2,10 @@
 
 #include <memory>
 
+#include "commands/evaluate/evaluation.hpp"
 #include "data/picture_source.hpp"
-#include "tasks/evaluate/evaluation.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// The pictures that a CLIP or a VAE is measured on. Its calls are collective.
 class PictureSet {
@@ -39,4 +39,4 @@ class PictureSet {
   bool is_the_models_hold_out_ = false;
 };
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,12 +1,12 @@
-#include "tasks/evaluate/retrieval.hpp"
+#include "commands/evaluate/retrieval.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <numeric>
 
-#include "tasks/evaluate/evaluation.hpp"
+#include "commands/evaluate/evaluation.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 constexpr int64_t kScoresAtOnce = int64_t{1} << 24;
@@ -63,4 +63,4 @@ std::vector<Metric> retrieval_figures(const std::string& direction, std::vector<
   return figures;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

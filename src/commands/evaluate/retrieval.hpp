@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "tasks/context.hpp"
-#include "tasks/watch/metrics_log.hpp"
+#include "report/metrics_log.hpp"
+#include "runtime/context.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// For each query, the candidates that are right answers.
 using Matches = std::vector<std::vector<int64_t>>;
@@ -27,4 +27,4 @@ double recall(std::span<const int64_t> ranks, int64_t limit);
 /// Recall at 1, 5, 10 and 20, and the median and mean rank, with names that start with `direction`.
 std::vector<Metric> retrieval_figures(const std::string& direction, std::vector<int64_t> ranks);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

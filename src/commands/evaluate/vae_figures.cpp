@@ -2,12 +2,12 @@
 #include <cmath>
 #include <utility>
 
-#include "tasks/evaluate/picture_set.hpp"
-#include "tasks/image_tokenizer.hpp"
-#include "tasks/reconstruction_error.hpp"
-#include "tasks/training/code_use.hpp"
+#include "commands/evaluate/picture_set.hpp"
+#include "report/code_use.hpp"
+#include "report/reconstruction_error.hpp"
+#include "store/image_tokenizer.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 std::vector<Metric> evaluate_vae(const Evaluation& evaluation) {
   const PictureSet pictures(evaluation, data::Captions::kIgnored);
@@ -41,4 +41,4 @@ std::vector<Metric> evaluate_vae(const Evaluation& evaluation) {
   return figures;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,4 +1,4 @@
-#include "tasks/inspect.hpp"
+#include "commands/inspect/inspect.hpp"
 
 #include <nlohmann/json.hpp>
 
@@ -8,18 +8,18 @@
 #include <string_view>
 
 #include "base/error.hpp"
+#include "compat/model_formats.hpp"
 #include "config/text.hpp"
-#include "io/checkpoint_reader.hpp"
-#include "io/checksum.hpp"
-#include "io/file_system.hpp"
-#include "io/run_folder.hpp"
-#include "io/streams.hpp"
-#include "io/token_file.hpp"
-#include "io/token_file_vae.hpp"
-#include "tasks/choose_checkpoint.hpp"
-#include "tasks/formats/model_formats.hpp"
+#include "io/checkpoint/reader.hpp"
+#include "io/checkpoint/run_folder.hpp"
+#include "io/fs/checksum.hpp"
+#include "io/fs/file_system.hpp"
+#include "io/fs/streams.hpp"
+#include "io/tokens/token_file.hpp"
+#include "io/tokens/vae.hpp"
+#include "store/choose_checkpoint.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace fs = std::filesystem;
 namespace {
 
@@ -195,4 +195,4 @@ std::string inspect(const fs::path& path, bool verify, bool json) {
   return text;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,4 +1,4 @@
-#include "tasks/show_rows.hpp"
+#include "commands/inspect/show_rows.hpp"
 
 #include <algorithm>
 #include <charconv>
@@ -6,19 +6,19 @@
 #include "base/error.hpp"
 #include "base/limits.hpp"
 #include "data/sources/file_names.hpp"
-#include "data/text_tokenizer.hpp"
-#include "io/contact_sheet.hpp"
-#include "io/file.hpp"
-#include "io/file_system.hpp"
-#include "io/picture_file.hpp"
-#include "io/token_file.hpp"
-#include "tasks/blame.hpp"
-#include "tasks/find_vae.hpp"
-#include "tasks/image_tokenizer.hpp"
-#include "tasks/keep_aside.hpp"
-#include "tasks/open_model.hpp"
+#include "data/text/text_tokenizer.hpp"
+#include "io/fs/file.hpp"
+#include "io/fs/file_system.hpp"
+#include "io/image/contact_sheet.hpp"
+#include "io/image/picture_file.hpp"
+#include "io/tokens/token_file.hpp"
+#include "runtime/error_context.hpp"
+#include "runtime/keep_aside.hpp"
+#include "store/find_vae.hpp"
+#include "store/image_tokenizer.hpp"
+#include "store/open_model.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 namespace fs = std::filesystem;
@@ -125,4 +125,4 @@ void show_rows(const Context& context, const ShowRowsOptions& options) {
   context.world.on_root([&] { draw(context.console, *file, rows, vae.codec(), sheet); });
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -4,9 +4,9 @@
 #include <optional>
 #include <string>
 
-#include "tasks/context.hpp"
+#include "runtime/context.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 struct ShowRowsOptions {
   std::filesystem::path path;
@@ -19,4 +19,4 @@ struct ShowRowsOptions {
 /// Prints rows of a token file with their keys and captions, and draws them on a contact sheet. Collective.
 void show_rows(const Context& context, const ShowRowsOptions& options);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

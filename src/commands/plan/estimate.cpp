@@ -1,4 +1,4 @@
-#include "tasks/plan/estimate.hpp"
+#include "commands/plan/estimate.hpp"
 
 #include <algorithm>
 #include <array>
@@ -8,7 +8,7 @@
 #include "base/error.hpp"
 #include "config/text.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 struct Resource {
@@ -103,4 +103,4 @@ Estimate estimate_step(std::vector<Phase> phases, const RunSetup& setup, int ran
   return estimate;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

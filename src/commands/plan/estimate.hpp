@@ -5,10 +5,10 @@
 #include <string>
 #include <vector>
 
-#include "tasks/plan/dry_run.hpp"
+#include "train/memory/dry_run.hpp"
 
 /// How long a step would take, from a dry run's counts and the rates that the user states.
-namespace dalle::tasks {
+namespace dalle {
 
 /// In FLOPs or bytes a second, and 0 where none is stated. Links count each direction by itself.
 struct Rates {
@@ -43,4 +43,4 @@ struct Estimate {
 Estimate estimate_step(std::vector<Phase> phases, const RunSetup& setup, int ranks_per_node,
                        const Rates& rates);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,4 +1,4 @@
-#include "tasks/plan/plan.hpp"
+#include "commands/plan/plan.hpp"
 
 #include <algorithm>
 #include <cctype>
@@ -6,17 +6,17 @@
 #include <ostream>
 
 #include "base/error.hpp"
-#include "comm/gpu_choice.hpp"
+#include "base/format.hpp"
+#include "commands/plan/report.hpp"
+#include "commands/unused_keys.hpp"
 #include "config/text.hpp"
 #include "kernels/host/memory.hpp"
-#include "tasks/format.hpp"
-#include "tasks/plan/planned_model.hpp"
-#include "tasks/plan/report.hpp"
-#include "tasks/training/save_schedule.hpp"
-#include "tasks/training/training_settings.hpp"
-#include "tasks/unused_keys.hpp"
+#include "recipes/planned_model.hpp"
+#include "runtime/gpu_choice.hpp"
+#include "train/save_schedule.hpp"
+#include "train/training_settings.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 constexpr int64_t kMebibyte = int64_t{1} << 20;
@@ -191,7 +191,7 @@ void plan(config::Settings settings, const PlanOptions& options, std::ostream& o
                      std::string(task_name(task)));
   }
   const std::string device = settings.text("device");
-  const bool on_gpu = options.gpu_memory || device == "cuda" || (device == "auto" && comm::machine_has_gpu());
+  const bool on_gpu = options.gpu_memory || device == "cuda" || (device == "auto" && machine_has_gpu());
   if (!settings.has("train.precision"))
     settings.set("train.precision", name_of(on_gpu ? DType::bf16 : DType::fp32));
   for (const std::string& line : rule_out_unused_keys(settings)) Console(true).notice(line);
@@ -199,4 +199,4 @@ void plan(config::Settings settings, const PlanOptions& options, std::ostream& o
   out << (options.json ? as_json(report) : as_table(report));
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -7,7 +7,7 @@
 
 #include "config/settings.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 struct PlanOptions {
   int ranks = 1;
@@ -24,4 +24,4 @@ struct PlanOptions {
 /// MPI and no GPU. Throws InputError.
 void plan(config::Settings settings, const PlanOptions& options, std::ostream& out);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

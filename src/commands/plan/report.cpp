@@ -1,13 +1,13 @@
-#include "tasks/plan/report.hpp"
+#include "commands/plan/report.hpp"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "tasks/format.hpp"
+#include "base/format.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 using Json = nlohmann::ordered_json;
@@ -161,4 +161,4 @@ std::string as_json(const PlanReport& report) {
   return json.dump(2) + "\n";
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

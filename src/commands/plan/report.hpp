@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "tasks/plan/estimate.hpp"
-#include "tasks/plan/fit.hpp"
+#include "commands/plan/estimate.hpp"
+#include "train/memory/fit.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// What `plan` has found. Bytes are those of one rank, unless they say otherwise.
 struct PlanReport {
@@ -41,4 +41,4 @@ struct PlanReport {
 std::string as_table(const PlanReport& report);
 std::string as_json(const PlanReport& report);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

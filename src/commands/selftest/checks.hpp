@@ -3,10 +3,10 @@
 #include <string>
 
 #include "kernels/check/check.hpp"
-#include "tasks/context.hpp"
+#include "runtime/context.hpp"
 
 /// The parts of `selftest` that all ranks make together.
-namespace dalle::tasks::selftests {
+namespace dalle::selftests {
 
 /// What one rank found: its error as a share of what is allowed, and what to say if that is too much.
 using Finding = check::Comparison;
@@ -21,4 +21,4 @@ Finding check_stage(const Context& context, Device& host, int stage, int shard_r
 /// Holds a few steps in `precision` to the same in fp32. `shrink` divides the sizes.
 Finding check_precision(const Context& context, DType precision, int64_t shrink);
 
-}  // namespace dalle::tasks::selftests
+}  // namespace dalle::selftests

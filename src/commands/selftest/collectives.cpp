@@ -5,12 +5,12 @@
 #include <cmath>
 #include <functional>
 
+#include "base/duration.hpp"
+#include "base/format.hpp"
+#include "commands/selftest/checks.hpp"
 #include "nn/parameters.hpp"
-#include "tasks/duration.hpp"
-#include "tasks/format.hpp"
-#include "tasks/selftest/checks.hpp"
 
-namespace dalle::tasks::selftests {
+namespace dalle::selftests {
 namespace {
 
 constexpr int64_t kPieceSize = 4 * nn::ParameterSet::kAlignment;
@@ -94,4 +94,4 @@ std::string measure_bandwidth(const Context& context, comm::Team team, int64_t b
                      gigabytes / summing, format_bytes(whole.bytes()));
 }
 
-}  // namespace dalle::tasks::selftests
+}  // namespace dalle::selftests

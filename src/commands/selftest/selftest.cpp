@@ -7,14 +7,14 @@
 #include <set>
 
 #include "base/error.hpp"
+#include "base/format.hpp"
+#include "commands/commands.hpp"
+#include "commands/selftest/checks.hpp"
 #include "kernels/check/real_sizes.hpp"
 #include "kernels/host/host_device.hpp"
-#include "tasks/format.hpp"
-#include "tasks/selftest/checks.hpp"
-#include "tasks/tasks.hpp"
 #include "zero/engine.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 using namespace selftests;
@@ -124,7 +124,7 @@ int group_size(const comm::World& world) {
 }  // namespace
 
 bool selftest(const Context& context) {
-  const comm::Backend& backend = context.backend;
+  const Backend& backend = context.backend;
   const comm::World& world = context.world;
   const std::unique_ptr<Device> host = make_host_device({backend.threads, world.local_size()});
   const bool simulated = context.device().description().starts_with("Simulated");
@@ -169,4 +169,4 @@ bool selftest(const Context& context) {
   return table.failures() == 0;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <cmath>
 
+#include "commands/selftest/checks.hpp"
 #include "nn/local_units.hpp"
 #include "optim/adamw.hpp"
-#include "tasks/selftest/checks.hpp"
-#include "tasks/training/dalle_objective.hpp"
-#include "tasks/training/stepper.hpp"
+#include "recipes/dalle/dalle_objective.hpp"
+#include "train/stepper.hpp"
 
-namespace dalle::tasks::selftests {
+namespace dalle::selftests {
 namespace {
 
 constexpr double kGradientTolerance = 1e-5;
@@ -121,4 +121,4 @@ Finding check_precision(const Context& context, DType precision, int64_t shrink)
   return finding;
 }
 
-}  // namespace dalle::tasks::selftests
+}  // namespace dalle::selftests

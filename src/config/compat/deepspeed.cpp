@@ -1,10 +1,10 @@
-#include "config/deepspeed.hpp"
+#include "config/compat/deepspeed.hpp"
 
 #include <algorithm>
 #include <sstream>
 
-#include "config/deepspeed_keys.hpp"
-#include "config/json_keys.hpp"
+#include "config/compat/deepspeed_keys.hpp"
+#include "config/compat/json_keys.hpp"
 #include "config/text.hpp"
 
 namespace dalle::config {

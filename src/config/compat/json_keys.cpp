@@ -1,11 +1,11 @@
-#include "config/json_keys.hpp"
+#include "config/compat/json_keys.hpp"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "base/ascii.hpp"
 #include "base/limits.hpp"
-#include "config/relaxed_json.hpp"
+#include "config/compat/relaxed_json.hpp"
 #include "config/text.hpp"
 
 namespace dalle::config {

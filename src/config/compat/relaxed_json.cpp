@@ -1,4 +1,4 @@
-#include "config/relaxed_json.hpp"
+#include "config/compat/relaxed_json.hpp"
 
 #include <algorithm>
 

@@ -1,10 +1,10 @@
-#include "config/older_flags.hpp"
+#include "config/compat/script_flags.hpp"
 
 #include <algorithm>
 
 #include "base/ascii.hpp"
 #include "base/error.hpp"
-#include "config/older_scripts.hpp"
+#include "config/compat/scripts.hpp"
 #include "config/text.hpp"
 
 namespace dalle::config {

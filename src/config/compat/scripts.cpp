@@ -1,4 +1,4 @@
-#include "config/older_scripts.hpp"
+#include "config/compat/scripts.hpp"
 
 #include <algorithm>
 

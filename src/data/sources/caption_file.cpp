@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "base/text_encoding.hpp"
-#include "data/caption.hpp"
 #include "data/sources/file_names.hpp"
 #include "data/sources/json_tables.hpp"
 #include "data/sources/python_json.hpp"
+#include "data/text/caption.hpp"
 
 namespace dalle::data {
 

@@ -4,8 +4,8 @@
 #include <charconv>
 
 #include "base/error.hpp"
-#include "data/caption.hpp"
 #include "data/sources/file_names.hpp"
+#include "data/text/caption.hpp"
 
 namespace dalle::data {
 namespace {

@@ -6,8 +6,8 @@
 #include "base/ascii.hpp"
 #include "base/error.hpp"
 #include "base/limits.hpp"
-#include "data/caption.hpp"
 #include "data/sources/file_names.hpp"
+#include "data/text/caption.hpp"
 #include "data/text/unicode.hpp"
 
 namespace dalle::data {

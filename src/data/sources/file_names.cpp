@@ -5,7 +5,7 @@
 #include <span>
 
 #include "base/ascii.hpp"
-#include "data/caption.hpp"
+#include "data/text/caption.hpp"
 #include "data/text/tables.hpp"
 #include "data/text/unicode.hpp"
 

@@ -5,11 +5,11 @@
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
-#include "data/caption.hpp"
 #include "data/sources/survey.hpp"
-#include "io/file_system.hpp"
-#include "io/picture_file.hpp"
-#include "io/run_folder.hpp"
+#include "data/text/caption.hpp"
+#include "io/checkpoint/run_folder.hpp"
+#include "io/fs/file_system.hpp"
+#include "io/image/picture_file.hpp"
 
 namespace dalle::data {
 namespace {

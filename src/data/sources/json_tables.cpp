@@ -8,11 +8,11 @@
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
-#include "data/caption.hpp"
 #include "data/sources/file_names.hpp"
 #include "data/sources/python_json.hpp"
 #include "data/sources/records.hpp"
 #include "data/sources/text_stream.hpp"
+#include "data/text/caption.hpp"
 
 namespace dalle::data {
 namespace {

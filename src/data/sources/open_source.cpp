@@ -8,10 +8,10 @@
 #include "data/path_pattern.hpp"
 #include "data/sources/source_kind.hpp"
 #include "data/sources/survey.hpp"
-#include "io/checksum.hpp"
-#include "io/file_system.hpp"
-#include "io/picture_file.hpp"
-#include "io/tar_index.hpp"
+#include "io/fs/checksum.hpp"
+#include "io/fs/file_system.hpp"
+#include "io/fs/tar_index.hpp"
+#include "io/image/picture_file.hpp"
 
 namespace dalle::data {
 namespace {

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/spool.hpp"
+#include "io/fs/spool.hpp"
 
 /// Lists of any length in little memory.
 namespace dalle::data {

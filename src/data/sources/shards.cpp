@@ -8,11 +8,11 @@
 #include "base/ascii.hpp"
 #include "base/error.hpp"
 #include "base/limits.hpp"
-#include "data/caption.hpp"
 #include "data/parallel_for.hpp"
 #include "data/sources/survey.hpp"
-#include "io/picture_file.hpp"
-#include "io/tar_index.hpp"
+#include "data/text/caption.hpp"
+#include "io/fs/tar_index.hpp"
+#include "io/image/picture_file.hpp"
 
 namespace dalle::data {
 namespace {

@@ -5,13 +5,13 @@
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
-#include "data/caption.hpp"
 #include "data/path_pattern.hpp"
 #include "data/sources/delimited.hpp"
 #include "data/sources/json_tables.hpp"
 #include "data/sources/survey.hpp"
-#include "io/file_system.hpp"
-#include "io/picture_file.hpp"
+#include "data/text/caption.hpp"
+#include "io/fs/file_system.hpp"
+#include "io/image/picture_file.hpp"
 
 namespace dalle::data {
 namespace {

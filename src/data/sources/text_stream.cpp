@@ -4,7 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
-#include "data/caption.hpp"
+#include "data/text/caption.hpp"
 
 namespace dalle::data {
 

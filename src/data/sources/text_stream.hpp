@@ -8,7 +8,7 @@
 #include <string_view>
 
 #include "base/text_encoding.hpp"
-#include "io/file.hpp"
+#include "io/fs/file.hpp"
 
 namespace dalle::data {
 

@@ -1,11 +1,11 @@
-#include "data/bpe.hpp"
+#include "data/text/bpe.hpp"
 
 #include <charconv>
 #include <unordered_map>
 
 #include "base/error.hpp"
-#include "data/bpe_merges.hpp"
-#include "data/caption.hpp"
+#include "data/text/bpe_merges.hpp"
+#include "data/text/caption.hpp"
 #include "data/text/hugging_face/write_tokenizer.hpp"
 #include "data/text/merge_table.hpp"
 

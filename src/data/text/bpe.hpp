@@ -4,8 +4,8 @@
 #include <memory>
 #include <string_view>
 
-#include "data/text_tokenizer.hpp"
-#include "data/word_counts.hpp"
+#include "data/text/text_tokenizer.hpp"
+#include "data/text/word_counts.hpp"
 
 namespace dalle::data {
 

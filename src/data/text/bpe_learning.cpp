@@ -4,8 +4,8 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "data/bpe.hpp"
-#include "data/bpe_merges.hpp"
+#include "data/text/bpe.hpp"
+#include "data/text/bpe_merges.hpp"
 
 namespace dalle::data {
 namespace bpe {

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "data/text_tokenizer.hpp"
+#include "data/text/text_tokenizer.hpp"
 
 /// What learning a BPE and using one share. Byte b has id b + 1, and merge m makes id 257 + m.
 namespace dalle::data::bpe {

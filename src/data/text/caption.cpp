@@ -1,4 +1,4 @@
-#include "data/caption.hpp"
+#include "data/text/caption.hpp"
 
 #include <utf8proc.h>
 
@@ -7,7 +7,7 @@
 
 #include "base/text_encoding.hpp"
 #include "data/text/unicode.hpp"
-#include "io/file.hpp"
+#include "io/fs/file.hpp"
 
 namespace dalle::data {
 namespace {

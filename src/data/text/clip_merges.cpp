@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "base/error.hpp"
-#include "data/caption.hpp"
+#include "data/text/caption.hpp"
 #include "data/text/hugging_face/write_tokenizer.hpp"
 #include "data/text/kinds.hpp"
 #include "data/text/merge_table.hpp"

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string_view>
 
-#include "data/text_tokenizer.hpp"
+#include "data/text/text_tokenizer.hpp"
 
 /// The parts of `load_tokenizer`. Each throws InputError with the reason alone. A tokenizer serialises as a
 /// file of its own kind, in one fixed spelling.

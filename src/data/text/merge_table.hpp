@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/limits.hpp"
-#include "data/bpe_merges.hpp"
+#include "data/text/bpe_merges.hpp"
 
 namespace dalle::data::text {
 

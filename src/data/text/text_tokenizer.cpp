@@ -1,4 +1,4 @@
-#include "data/text_tokenizer.hpp"
+#include "data/text/text_tokenizer.hpp"
 
 #define ZLIB_CONST
 #include <zlib.h>
@@ -8,11 +8,11 @@
 #include "base/error.hpp"
 #include "base/limits.hpp"
 #include "base/text_encoding.hpp"
-#include "data/bpe.hpp"
 #include "data/first_ids.hpp"
+#include "data/text/bpe.hpp"
 #include "data/text/kinds.hpp"
 #include "data/text/unicode.hpp"
-#include "io/checksum.hpp"
+#include "io/fs/checksum.hpp"
 
 namespace dalle::data {
 namespace {

@@ -1,4 +1,4 @@
-#include "data/word_counts.hpp"
+#include "data/text/word_counts.hpp"
 
 #include <utf8proc.h>
 
@@ -7,8 +7,8 @@
 #include <span>
 
 #include "base/error.hpp"
-#include "data/caption.hpp"
-#include "io/checksum.hpp"
+#include "data/text/caption.hpp"
+#include "io/fs/checksum.hpp"
 
 namespace dalle::data {
 namespace {

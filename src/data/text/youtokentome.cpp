@@ -4,7 +4,7 @@
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
-#include "data/caption.hpp"
+#include "data/text/caption.hpp"
 #include "data/text/hugging_face/write_tokenizer.hpp"
 #include "data/text/kinds.hpp"
 #include "data/text/merge_table.hpp"

@@ -1,4 +1,4 @@
-#include "data/token_dataset.hpp"
+#include "data/tokens/token_dataset.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "io/checksum.hpp"
+#include "io/fs/checksum.hpp"
 
 namespace dalle::data {
 namespace fs = std::filesystem;

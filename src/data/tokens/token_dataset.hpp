@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "data/sample_order.hpp"
-#include "data/token_files.hpp"
+#include "data/tokens/token_files.hpp"
 
 namespace dalle::data {
 

@@ -1,4 +1,4 @@
-#include "data/token_files.hpp"
+#include "data/tokens/token_files.hpp"
 
 #include <algorithm>
 #include <map>
@@ -7,9 +7,9 @@
 #include "base/limits.hpp"
 #include "base/portable.hpp"
 #include "data/path_pattern.hpp"
-#include "io/checksum.hpp"
-#include "io/file_system.hpp"
-#include "io/row_checksum.hpp"
+#include "io/fs/checksum.hpp"
+#include "io/fs/file_system.hpp"
+#include "io/tokens/row_checksum.hpp"
 
 namespace dalle::data {
 namespace fs = std::filesystem;

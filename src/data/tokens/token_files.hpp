@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "io/token_file.hpp"
+#include "io/tokens/token_file.hpp"
 
 namespace dalle::data {
 
@@ -32,7 +32,7 @@ struct TokenBlock {
   std::vector<std::int64_t> first_ids{0};       ///< Of each caption, and after the last.
 };
 
-/// See io/row_checksum.hpp.
+/// See io/tokens/row_checksum.hpp.
 struct RowChecksums {
   std::uint64_t image = 0;
   std::uint64_t captions = 0;

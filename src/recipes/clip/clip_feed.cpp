@@ -1,11 +1,11 @@
-#include "tasks/clip/clip_feed.hpp"
+#include "recipes/clip/clip_feed.hpp"
 
 #include <utility>
 
+#include "compat/clip_config.hpp"
 #include "data/first_ids.hpp"
-#include "tasks/clip/clip_config.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 data::PictureLoaderOptions options_for(const Context& context, const config::Settings& settings,
@@ -80,4 +80,4 @@ ClipFeed::MicroBatch ClipFeed::prepare(data::PictureBatch samples) const {
   return batch;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

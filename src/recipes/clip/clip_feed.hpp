@@ -2,12 +2,12 @@
 
 #include <optional>
 
-#include "data/text_tokenizer.hpp"
-#include "tasks/clip/clip_objective.hpp"
-#include "tasks/picture_feed.hpp"
-#include "tasks/shared_source.hpp"
+#include "data/picture_feed.hpp"
+#include "data/text/text_tokenizer.hpp"
+#include "recipes/clip/clip_objective.hpp"
+#include "store/shared_source.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// Brings samples to CLIP a micro-batch at a time, so that a whole batch's pixels are never held.
 class ClipFeed {
@@ -16,7 +16,7 @@ class ClipFeed {
     std::vector<int32_t> text;
     int64_t cut_captions = 0;
   };
-  using Feed = PictureFeed<MicroBatch>;
+  using Feed = data::PictureFeed<MicroBatch>;
 
   /// All arguments must outlive the feed.
   ClipFeed(const Context& context, const config::Settings& settings, const data::PictureSource& source,
@@ -47,4 +47,4 @@ class ClipFeed {
   std::optional<Feed> coming_;
 };
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,11 +1,11 @@
-#include "tasks/clip/clip_objective.hpp"
+#include "recipes/clip/clip_objective.hpp"
 
 #include <cmath>
 #include <utility>
 
-#include "tasks/clip/contrastive_loss.hpp"
+#include "recipes/clip/contrastive_loss.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 constexpr int64_t kCrossEntropy = 0;
@@ -76,4 +76,4 @@ double clip_scale(std::span<const double> totals, int64_t batch_size) {
   return std::sqrt(totals[kSquaredLengths] / static_cast<double>(batch_size));
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

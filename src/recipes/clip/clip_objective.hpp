@@ -1,10 +1,10 @@
 #pragma once
 
 #include "models/clip/clip.hpp"
-#include "tasks/training/objective.hpp"
+#include "train/objective.hpp"
 
 /// CLIP's loss over a global batch, for training, validation and the benchmarks.
-namespace dalle::tasks {
+namespace dalle {
 
 /// The samples of one micro-batch, as models::Clip takes them.
 struct ClipInputs {
@@ -24,4 +24,4 @@ double clip_loss(std::span<const double> totals, int64_t batch_size);
 /// The learnt scale that the batch met.
 double clip_scale(std::span<const double> totals, int64_t batch_size);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,4 +1,4 @@
-#include "tasks/clip/contrastive_loss.hpp"
+#include "recipes/clip/contrastive_loss.hpp"
 
 #include <algorithm>
 #include <array>
@@ -6,7 +6,7 @@
 
 #include "base/timeline.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 /// Added to the logits of spare rows. True logits lie within 100 of 0, so these get a probability of just 0.
@@ -108,4 +108,4 @@ void ContrastiveLoss::classify(const Side& queries, const Side& candidates, cons
   device_.run(ops::Sum{.in = losses, .total = loss.total});
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -4,7 +4,7 @@
 #include "comm/world.hpp"
 #include "nn/pass.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// The cross-entropy of each caption over all pictures of a global batch, and of each picture over all
 /// captions. A rank holds every sample's features but computes only its own rows of the logits, a tile at a
@@ -49,4 +49,4 @@ class ContrastiveLoss {
   Side pictures_;
 };
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -3,18 +3,18 @@
 
 #include "base/error.hpp"
 #include "base/random.hpp"
-#include "tasks/clip/clip_config.hpp"
-#include "tasks/clip/clip_feed.hpp"
-#include "tasks/clip/contrastive_loss.hpp"
-#include "tasks/clip/stored_clip.hpp"
-#include "tasks/datasets/training_data.hpp"
-#include "tasks/find_tokenizer.hpp"
-#include "tasks/learn_tokenizer.hpp"
-#include "tasks/recipes.hpp"
-#include "tasks/room.hpp"
-#include "tasks/training/training.hpp"
+#include "compat/clip_config.hpp"
+#include "recipes/clip/clip_feed.hpp"
+#include "recipes/clip/contrastive_loss.hpp"
+#include "recipes/recipes.hpp"
+#include "runtime/room.hpp"
+#include "store/find_tokenizer.hpp"
+#include "store/learn_tokenizer.hpp"
+#include "store/stored_clip.hpp"
+#include "train/datasets/training_data.hpp"
+#include "train/training.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 /// Takes the picture size, the vocabulary and the activation from the model that the run starts with.
@@ -210,4 +210,4 @@ void train_clip(const Context& context, config::Settings settings) {
   train(context, settings, history, course);
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,6 +1,6 @@
-#include "tasks/training/dalle_objective.hpp"
+#include "recipes/dalle/dalle_objective.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 void run_dalle(models::Dalle& model, std::span<const int32_t> text, std::span<const int32_t> image,
                const Passes& passes, const LossTotals& totals) {
@@ -32,4 +32,4 @@ void RandomTokenObjective::accumulate_gradients(int64_t step, const Passes& pass
   run_dalle(model_, batch.text, batch.image, passes, totals);
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -2,10 +2,10 @@
 
 #include "models/dalle/dalle.hpp"
 #include "models/dalle/random_tokens.hpp"
-#include "tasks/training/objective.hpp"
+#include "train/objective.hpp"
 
 /// DALL-E's loss over a batch of tokens, for training, validation, the self-test and the benchmarks.
-namespace dalle::tasks {
+namespace dalle {
 
 /// Takes a rank's samples through the passes. Totals 0 and 1 are the text's and the image's cross-entropy.
 void run_dalle(models::Dalle& model, std::span<const int32_t> text, std::span<const int32_t> image,
@@ -35,4 +35,4 @@ class RandomTokenObjective : public Objective {
   models::Dalle model_;
 };
 
-}  // namespace dalle::tasks
+}  // namespace dalle

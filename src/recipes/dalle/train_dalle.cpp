@@ -2,25 +2,25 @@
 
 #include "base/error.hpp"
 #include "base/limits.hpp"
+#include "compat/dalle_config.hpp"
 #include "data/prefetcher.hpp"
-#include "data/token_dataset.hpp"
-#include "io/file.hpp"
+#include "data/tokens/token_dataset.hpp"
+#include "inference/image_generator.hpp"
+#include "io/fs/file.hpp"
 #include "models/dalle/decoder.hpp"
-#include "tasks/dalle_config.hpp"
-#include "tasks/datasets/training_data.hpp"
-#include "tasks/find_tokenizer.hpp"
-#include "tasks/find_vae.hpp"
-#include "tasks/generation/painter.hpp"
-#include "tasks/plan/fit.hpp"
-#include "tasks/plan/planned_model.hpp"
-#include "tasks/precision.hpp"
-#include "tasks/recipes.hpp"
-#include "tasks/room.hpp"
-#include "tasks/training/dalle_objective.hpp"
-#include "tasks/training/earlier_vae.hpp"
-#include "tasks/training/training.hpp"
+#include "recipes/dalle/dalle_objective.hpp"
+#include "recipes/planned_model.hpp"
+#include "recipes/recipes.hpp"
+#include "runtime/precision.hpp"
+#include "runtime/room.hpp"
+#include "store/find_tokenizer.hpp"
+#include "store/find_vae.hpp"
+#include "train/datasets/training_data.hpp"
+#include "train/earlier_vae.hpp"
+#include "train/memory/fit.hpp"
+#include "train/training.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 namespace fs = std::filesystem;
@@ -238,4 +238,4 @@ void train_dalle(const Context& context, config::Settings settings) {
   train(context, settings, history, course);
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

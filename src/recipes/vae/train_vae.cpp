@@ -2,17 +2,17 @@
 #include <cmath>
 
 #include "base/error.hpp"
+#include "compat/vae_config.hpp"
 #include "data/picture_loader.hpp"
-#include "tasks/datasets/training_data.hpp"
-#include "tasks/image_tokenizer.hpp"
-#include "tasks/recipes.hpp"
-#include "tasks/reconstruction_error.hpp"
-#include "tasks/shared_source.hpp"
-#include "tasks/training/code_use.hpp"
-#include "tasks/training/training.hpp"
-#include "tasks/vae_config.hpp"
+#include "recipes/recipes.hpp"
+#include "report/code_use.hpp"
+#include "report/reconstruction_error.hpp"
+#include "store/image_tokenizer.hpp"
+#include "store/shared_source.hpp"
+#include "train/datasets/training_data.hpp"
+#include "train/training.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 constexpr int64_t kPreviewPictures = 8;
@@ -40,7 +40,7 @@ class VaeCourse : public Course {
   const TrainingData& training_data() const override { return data_; }
 
   void rehearse(nn::Pass& pass, int64_t samples, const LossTotals& totals) const override {
-    vae_.loss(pass, rehearsal_pixels(pass, samples, config().image_size, config().channels), 1,
+    vae_.loss(pass, data::rehearsal_pixels(pass, samples, config().image_size, config().channels), 1,
               totals.term(0, 1), totals.term(1, 1));
   }
 
@@ -107,7 +107,7 @@ class VaeCourse : public Course {
       const comm::Range own = passes.own();
       const int64_t size = codec.batch_size();
       const int64_t batches = ceil_div(own.count, size);
-      PictureFeed<HeldOut> feed(context_.device(), {codec.shape(), size, batches}, [&](int64_t n) {
+      data::PictureFeed<HeldOut> feed(context_.device(), {codec.shape(), size, batches}, [&](int64_t n) {
         const data::PictureBatch batch =
             loader_.validation_batch(own.first + n * size, std::min(size, own.count - n * size));
         return HeldOut{batch.pictures, batch.pictures};
@@ -185,7 +185,7 @@ class VaeCourse : public Course {
   data::PictureBatch batch_;   // the names of the latest step's samples
   std::vector<Tensor> codes_;  // of the latest step's micro-batches
   bool warned_ = false;
-  std::optional<PictureFeed<data::PictureBatch>> feed_;
+  std::optional<data::PictureFeed<data::PictureBatch>> feed_;
 };
 
 }  // namespace
@@ -196,4 +196,4 @@ void train_vae(const Context& context, config::Settings settings) {
   train(context, settings, history, course);
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,4 +1,4 @@
-#include "tasks/datasets/sample_record.hpp"
+#include "train/datasets/sample_record.hpp"
 
 #include <fmt/format.h>
 
@@ -10,7 +10,7 @@
 #include "base/error.hpp"
 #include "base/random.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 constexpr const char* kHeldOut = "held_out_samples";
@@ -95,4 +95,4 @@ bool SampleRecord::fits(const Context& context, const Samples& data) const {
          std::ranges::equal(held_out, identify_contents(context, data, held_out_rows()), same_picture);
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -7,10 +7,10 @@
 #include <vector>
 
 #include "data/sample_order.hpp"
-#include "io/checkpoint_reader.hpp"
-#include "tasks/datasets/samples.hpp"
+#include "io/checkpoint/reader.hpp"
+#include "train/datasets/samples.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// A bounded sample of the pictures that a model was trained on, by their content.
 class TrainedSamples {
@@ -42,4 +42,4 @@ struct SampleRecord {
   bool fits(const Context& context, const Samples& data) const;
 };
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,4 +1,4 @@
-#include "tasks/datasets/samples.hpp"
+#include "train/datasets/samples.hpp"
 
 #include <algorithm>
 #include <array>
@@ -10,10 +10,10 @@
 
 #include "base/random.hpp"
 #include "data/parallel_for.hpp"
-#include "tasks/datasets/source_check.hpp"
-#include "tasks/in_turns.hpp"
+#include "runtime/in_turns.hpp"
+#include "train/datasets/source_check.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 constexpr int64_t kSamplesAtOnce = 256;
@@ -238,4 +238,4 @@ FoundSamples find_samples(const Context& context, const Samples& samples,
   return matcher.found();
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

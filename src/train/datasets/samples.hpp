@@ -7,11 +7,11 @@
 #include <vector>
 
 #include "data/picture_source.hpp"
-#include "data/token_dataset.hpp"
-#include "tasks/context.hpp"
+#include "data/tokens/token_dataset.hpp"
+#include "runtime/context.hpp"
 
 /// Knows a sample again, wherever it stands in the data.
-namespace dalle::tasks {
+namespace dalle {
 
 /// Checksums, each 0 if unknown.
 struct SampleId {
@@ -67,4 +67,4 @@ struct FoundSamples {
 FoundSamples find_samples(const Context& context, const Samples& samples,
                           std::span<const PlacedSample> wanted);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

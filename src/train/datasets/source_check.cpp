@@ -1,4 +1,4 @@
-#include "tasks/datasets/source_check.hpp"
+#include "train/datasets/source_check.hpp"
 
 #include <algorithm>
 #include <span>
@@ -10,11 +10,11 @@
 #include "config/text.hpp"
 #include "config/values.hpp"
 #include "data/parallel_for.hpp"
-#include "io/checksum.hpp"
-#include "tasks/message.hpp"
-#include "tasks/shared_source.hpp"
+#include "io/fs/checksum.hpp"
+#include "runtime/message.hpp"
+#include "store/shared_source.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 constexpr int64_t kSamplesAtOnce = 1024;
@@ -230,4 +230,4 @@ std::uint64_t captions_checksum(const data::PictureSource& source, std::int64_t 
   return sum.value();
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -6,11 +6,11 @@
 
 #include "config/settings.hpp"
 #include "data/picture_source.hpp"
-#include "io/source_marks.hpp"
-#include "tasks/context.hpp"
+#include "io/tokens/source_marks.hpp"
+#include "runtime/context.hpp"
 
 /// Notices other pixels or captions under the same names.
-namespace dalle::tasks {
+namespace dalle {
 
 /// What is read of the samples that earlier marks do not vouch for.
 struct Reading {
@@ -49,4 +49,4 @@ constexpr std::uint64_t kUnreadablePicture = 1;
 /// In place of the checksum of a picture that does not matter, such as one without a caption.
 constexpr std::uint64_t kUnusedPicture = 2;
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,4 +1,4 @@
-#include "tasks/datasets/token_check.hpp"
+#include "train/datasets/token_check.hpp"
 
 #include <algorithm>
 #include <map>
@@ -9,10 +9,10 @@
 #include <vector>
 
 #include "base/random.hpp"
-#include "io/file_system.hpp"
-#include "tasks/in_turns.hpp"
+#include "io/fs/file_system.hpp"
+#include "runtime/in_turns.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 constexpr int64_t kIdsAtOnce = 1 << 22;
@@ -163,4 +163,4 @@ io::RowsChecksum checksum_of_rows(const Context& context, const std::filesystem:
   return {tokens->rows(), marks.front().checksum};
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

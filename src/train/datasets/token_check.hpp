@@ -3,11 +3,11 @@
 #include <filesystem>
 #include <string>
 
-#include "data/token_dataset.hpp"
-#include "io/row_checksum.hpp"
-#include "tasks/context.hpp"
+#include "data/tokens/token_dataset.hpp"
+#include "io/tokens/row_checksum.hpp"
+#include "runtime/context.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 struct TokenCheck {
   /// For a checkpoint: each file's name, rows, stamp and checksum, as JSON.
@@ -24,4 +24,4 @@ TokenCheck check_token_files(const Context& context, const data::TokenDataset& t
 /// Reads all of one file. Collective.
 io::RowsChecksum checksum_of_rows(const Context& context, const std::filesystem::path& file);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,20 +1,20 @@
-#include "tasks/datasets/training_data.hpp"
+#include "train/datasets/training_data.hpp"
 
 #include <algorithm>
 #include <utility>
 #include <vector>
 
 #include "base/error.hpp"
+#include "base/format.hpp"
 #include "config/text.hpp"
 #include "data/parallel_for.hpp"
-#include "io/file.hpp"
-#include "io/file_system.hpp"
-#include "tasks/datasets/token_check.hpp"
-#include "tasks/format.hpp"
-#include "tasks/in_turns.hpp"
-#include "tasks/shared_source.hpp"
+#include "io/fs/file.hpp"
+#include "io/fs/file_system.hpp"
+#include "runtime/in_turns.hpp"
+#include "store/shared_source.hpp"
+#include "train/datasets/token_check.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 namespace fs = std::filesystem;
@@ -241,4 +241,4 @@ data::TokenDataset open_token_files(const Context& context, const config::Settin
   return std::move(*tokens);
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -5,11 +5,11 @@
 #include <optional>
 #include <string>
 
-#include "tasks/datasets/sample_record.hpp"
-#include "tasks/datasets/source_check.hpp"
-#include "tasks/training/run_history.hpp"
+#include "train/datasets/sample_record.hpp"
+#include "train/datasets/source_check.hpp"
+#include "train/run_history.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// What a run knows of its data from job to job: whether it has changed, and which samples are held out.
 /// Samples that the resumed checkpoint or the initial model held out stay so, and no others join them.
@@ -63,4 +63,4 @@ bool has_fingerprint(const StoredModel& model, const std::string& fingerprint);
 data::TokenDataset open_token_files(const Context& context, const config::Settings& settings,
                                     data::TokenDatasetOptions options);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

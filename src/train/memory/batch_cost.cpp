@@ -1,11 +1,11 @@
-#include "tasks/plan/batch_cost.hpp"
+#include "train/memory/batch_cost.hpp"
 
-#include "tasks/clip/clip_config.hpp"
-#include "tasks/dalle_config.hpp"
-#include "tasks/picture_feed.hpp"
-#include "tasks/vae_config.hpp"
+#include "compat/clip_config.hpp"
+#include "compat/dalle_config.hpp"
+#include "compat/vae_config.hpp"
+#include "data/picture_feed.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 /// Of tokens: the batch in use, and those that the loader may be ahead.
@@ -21,18 +21,18 @@ BatchCost batch_cost(const config::Settings& settings, int64_t own_samples) {
   if (settings.task() == config::Task::train_vae) {
     const models::VaeConfig vae = vae_config(settings);
     return {{own_samples * vae.codes_per_picture() * id_bytes, own_samples * kNameBytes},
-            PixelBuffers::kHeldOnHost * vae.values_per_picture()};
+            data::PixelBuffers::kHeldOnHost * vae.values_per_picture()};
   }
   if (settings.task() == config::Task::train_clip) {
     const models::ClipConfig clip = clip_config(settings);
     const int64_t sample_bytes =
         clip.image_size * clip.image_size * clip.channels + clip.text_length * id_bytes;
     return {{.host = own_samples * kNameBytes + settings.integer("train.batch_size") * kCaptionKeyBytes},
-            PixelBuffers::kHeldOnHost * sample_bytes,
+            data::PixelBuffers::kHeldOnHost * sample_bytes,
             clip.text_length + clip.picture_length()};
   }
   const int64_t tokens = dalle_config(settings).layout.input_length();
   return {{.host = kBatchesHeld * own_samples * tokens * id_bytes}, 0, tokens};
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,13 +1,13 @@
-#include "tasks/device_fit.hpp"
+#include "train/memory/device_fit.hpp"
 
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "tasks/format.hpp"
-#include "tasks/plan/fit.hpp"
-#include "tasks/plan/limits.hpp"
+#include "base/format.hpp"
+#include "train/memory/fit.hpp"
+#include "train/memory/limits.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 using zero::Tier;
@@ -69,4 +69,4 @@ bool has_room_for_snapshot(const Context& context, const zero::Engine& engine) {
   return snapshot_bytes(engine.parameters(), engine.optimizer(), context.world.size()) <= less_reserve(free);
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "tasks/training/objective.hpp"
+#include "train/objective.hpp"
 
 /// Where frozen models and snapshots go.
-namespace dalle::tasks {
+namespace dalle {
 
 /// Where the weights of a frozen model go, so that `working_bytes` of the device stay free: where [zero]
 /// says, or else in the first of these that fits: whole, sharded, in host memory, in zero.nvme_path. Throws
@@ -18,4 +18,4 @@ int64_t frozen_device_bytes(const Context& context, nn::ParameterSet& parameters
 /// Whether every rank has host memory for a copy of its piece of the state. Not with swap files. Collective.
 bool has_room_for_snapshot(const Context& context, const zero::Engine& engine);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

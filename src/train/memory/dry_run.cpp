@@ -1,4 +1,4 @@
-#include "tasks/plan/dry_run.hpp"
+#include "train/memory/dry_run.hpp"
 
 #include <algorithm>
 #include <array>
@@ -9,12 +9,12 @@
 #include "base/limits.hpp"
 #include "kernels/counting_device.hpp"
 #include "kernels/cuda/cuda_device.hpp"
-#include "kernels/flops.hpp"
 #include "kernels/host/host_device.hpp"
 #include "kernels/host/memory.hpp"
+#include "kernels/ops/flops.hpp"
 #include "nn/local_units.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 /// A first, a middle and a last pass show all that happens in a step.
@@ -203,4 +203,4 @@ int64_t activation_bytes(const Workload& workload, const RunSetup& setup, int64_
   return device.peak_bytes();
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -4,11 +4,11 @@
 #include <functional>
 #include <vector>
 
-#include "tasks/room.hpp"
-#include "tasks/training/objective.hpp"
+#include "runtime/room.hpp"
+#include "train/objective.hpp"
 
 /// Training steps of the real engine and model on devices that only count.
-namespace dalle::tasks {
+namespace dalle {
 
 /// What a dry run needs of a model.
 struct Workload {
@@ -80,4 +80,4 @@ Footprint frozen_footprint(nn::ParameterSet& parameters, const zero::Layout& lay
 /// The most that one training pass over so many samples holds, beside weights and their gradients.
 int64_t activation_bytes(const Workload& workload, const RunSetup& setup, int64_t samples);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

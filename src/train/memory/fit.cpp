@@ -1,15 +1,15 @@
-#include "tasks/plan/fit.hpp"
+#include "train/memory/fit.hpp"
 
 #include <algorithm>
 #include <array>
 #include <map>
 #include <utility>
 
+#include "base/format.hpp"
 #include "base/limits.hpp"
 #include "config/text.hpp"
-#include "tasks/format.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 using zero::Tier;
@@ -168,4 +168,4 @@ std::optional<std::string> PreviewCost::objection(const zero::Layout& layout, in
   return std::nullopt;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

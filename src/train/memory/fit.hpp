@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "tasks/plan/dry_run.hpp"
+#include "train/memory/dry_run.hpp"
 
 /// What fits in given amounts of memory. The answers depend on nothing else, so all ranks come to the same.
-namespace dalle::tasks {
+namespace dalle {
 
 /// Throws InputError for a setup that is past a stated limit, and whose dry run might take hours.
 void check_stated_limits(const Workload& workload, const RunSetup& setup);
@@ -50,4 +50,4 @@ struct PreviewCost {
   int64_t pictures_at_once(int64_t spare_bytes) const { return (spare_bytes - weight_bytes) / picture_bytes; }
 };
 
-}  // namespace dalle::tasks
+}  // namespace dalle

@@ -1,12 +1,12 @@
-#include "tasks/plan/limits.hpp"
+#include "train/memory/limits.hpp"
 
 #include <cstdlib>
 
 #include "io/swap/swap_folder.hpp"
-#include "tasks/blame.hpp"
-#include "tasks/plan/fit.hpp"
+#include "runtime/error_context.hpp"
+#include "train/memory/fit.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 namespace {
 
 zero::Tier tier_in(const config::Settings& settings, const char* key) {
@@ -51,4 +51,4 @@ TierBytes real_limits(const Context& context, const zero::Offload& offload) {
   return limits;
 }
 
-}  // namespace dalle::tasks
+}  // namespace dalle

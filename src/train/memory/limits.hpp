@@ -1,10 +1,10 @@
 #pragma once
 
 #include "config/settings.hpp"
-#include "tasks/context.hpp"
-#include "tasks/plan/dry_run.hpp"
+#include "runtime/context.hpp"
+#include "train/memory/dry_run.hpp"
 
-namespace dalle::tasks {
+namespace dalle {
 
 /// The tiers that [zero] names, and zero.nvme_path or else $TMPDIR.
 zero::Offload offload_of(const config::Settings& settings);
@@ -13,4 +13,4 @@ zero::Offload offload_of(const config::Settings& settings);
 /// that cannot hold swap files is then an InputError. Collective.
 TierBytes real_limits(const Context& context, const zero::Offload& offload);
 
-}  // namespace dalle::tasks
+}  // namespace dalle

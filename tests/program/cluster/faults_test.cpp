@@ -7,8 +7,8 @@
 #include <set>
 #include <thread>
 
-#include "io/checkpoint_reader.hpp"
-#include "io/run_folder.hpp"
+#include "io/checkpoint/reader.hpp"
+#include "io/checkpoint/run_folder.hpp"
 #include "program/cluster/process.hpp"
 
 namespace dalle::test {

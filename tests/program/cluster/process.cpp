@@ -11,7 +11,7 @@
 #include <stdexcept>
 #include <thread>
 
-#include "io/run_folder.hpp"
+#include "io/checkpoint/run_folder.hpp"
 
 namespace dalle::test {
 namespace {

@@ -20,7 +20,7 @@
 #include <vector>
 
 #include "data/tar_files.hpp"
-#include "io/token_file.hpp"
+#include "io/tokens/token_file.hpp"
 #include "program/program.hpp"
 
 namespace dalle::test {

@@ -1,9 +1,9 @@
 #include <csignal>
 #include <ctime>
 
-#include "io/run_folder.hpp"
+#include "base/duration.hpp"
+#include "io/checkpoint/run_folder.hpp"
 #include "program/cluster/process.hpp"
-#include "tasks/duration.hpp"
 
 namespace dalle::test {
 namespace {
@@ -16,10 +16,10 @@ TEST(Durations, TakeUnitsAndSlurmsForms) {
       {"3h50m", 13800},   {"90s", 90},           {"1.5d", 129600}, {" 1D 2h 3m 4s ", 93784},
       {"30", 1800},       {"30:15", 1815},       {"2-3", 183600},  {"03:50:00", 13800},
       {"2-3:04", 183840}, {"1-12:00:01", 129601}};
-  for (const auto& [text, seconds] : good) EXPECT_EQ(tasks::parse_duration(text), seconds) << text;
+  for (const auto& [text, seconds] : good) EXPECT_EQ(parse_duration(text), seconds) << text;
   for (const char* bad :
        {"", "h", "3h50", "50m3h", "1h1h", "3x", "-5", "1:", "1:2:3:4", "1:2-3", "1e3s", "inf", "5ms"})
-    EXPECT_EQ(tasks::parse_duration(bad), std::nullopt) << bad;
+    EXPECT_EQ(parse_duration(bad), std::nullopt) << bad;
 }
 
 class Stopping : public InterruptedRun {

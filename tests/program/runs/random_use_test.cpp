@@ -16,10 +16,10 @@
 #include <utility>
 #include <vector>
 
-#include "io/run_folder.hpp"
-#include "io/token_file.hpp"
+#include "io/checkpoint/run_folder.hpp"
+#include "io/tokens/token_file.hpp"
 #include "program/runs/run_folders.hpp"
-#include "tasks/open_model.hpp"
+#include "store/open_model.hpp"
 
 namespace dalle::test {
 namespace {
@@ -307,7 +307,7 @@ class RandomUse : public RunFolders, public testing::WithParamInterface<int> {
     const Outcome outcome = watched(command(0, "export", {}) + Words{known.folder, file}, starting_with("/"));
     if (!has_read(known, outcome, is_taken)) return;
     const auto weights = [&](const std::string& model) {
-      return tasks::read_model(folder_ / model).checkpoint.fingerprint(tasks::stored::kWeights);
+      return read_model(folder_ / model).checkpoint.fingerprint(stored::kWeights);
     };
     EXPECT_EQ(weights(file), weights(twin(known)));
   }

@@ -9,7 +9,7 @@
 #include "data/text/merge_table.hpp"
 #include "data/text/repair.hpp"
 #include "data/text/unicode.hpp"
-#include "data/word_counts.hpp"
+#include "data/text/word_counts.hpp"
 
 namespace dalle::data::text {
 namespace {

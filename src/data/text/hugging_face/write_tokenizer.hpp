@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "data/bpe_merges.hpp"
-#include "data/text_tokenizer.hpp"
+#include "data/text/bpe_merges.hpp"
+#include "data/text/text_tokenizer.hpp"
 
 /// Our tokenizers as Hugging Face's files. What those cannot express is an InputError.
 namespace dalle::data::text {

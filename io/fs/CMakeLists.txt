@@ -1,0 +1,3 @@
+dalle_layer(io/fs
+  USES base
+  LIBRARIES LibArchive::LibArchive PkgConfig::xxhash)

@@ -1,0 +1,3 @@
+dalle_layer(io/swap
+  USES base io/fs
+  LIBRARIES PkgConfig::liburing)
