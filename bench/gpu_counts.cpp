@@ -103,18 +103,18 @@ class LaunchingDevice : public CountingDevice {
 
 class ListedCollectives : public comm::Collectives {
  public:
-  Ticket all_gather_in(comm::Team, const Tensor&, const Tensor& whole) override {
+  Request all_gather_in(comm::ProcessGroup, const Tensor&, const Tensor& whole) override {
     return list("AllGather", whole);
   }
-  Ticket reduce_scatter_in(comm::Team, const Tensor& whole, const Tensor&) override {
+  Request reduce_scatter_in(comm::ProcessGroup, const Tensor& whole, const Tensor&) override {
     return list("ReduceScatter", whole);
   }
-  void finish(Ticket) override {}
+  void finish(Request) override {}
   void poll() override {}
   std::string description() const override { return "listed"; }
 
  private:
-  static Ticket list(const char* name, const Tensor& whole) {
+  static Request list(const char* name, const Tensor& whole) {
     tally().finish(name, whole.bytes());
     return 0;
   }

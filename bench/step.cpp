@@ -53,7 +53,7 @@ class Trainer {
     StepResult result;
     const double seconds = seconds_for(device(), [&] {
       result = stepper_.step(++steps_, false);
-      engine_.settle();
+      engine_.synchronize();
     });
     return {
         {"device", device().description()},

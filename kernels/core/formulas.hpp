@@ -50,7 +50,7 @@ DALLE_PORTABLE float random_value(Distribution distribution, rng::Key key, std::
 
 /// The largest power of two, from 1 to 2^24, by which values whose squares sum to `squares` can be multiplied
 /// without that sum passing `limit`.
-DALLE_PORTABLE float boost_factor(double squares, float limit) {
+DALLE_PORTABLE float rescaling_factor(double squares, float limit) {
   const float room = limit / static_cast<float>(squares);
   return room >= 4 ? ldexpf(1, ilogbf(fminf(room, 0x1p48F)) / 2) : 1;
 }

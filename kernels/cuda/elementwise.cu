@@ -154,7 +154,7 @@ struct AdamBody {
   }
 };
 
-struct BoostBody {
+struct RescaleBody {
   float* x;
   const double* squares;
   float limit;
@@ -162,7 +162,7 @@ struct BoostBody {
 
   template <int N>
   __device__ void operator()(Width<N>, int64_t index) const {
-    const float factor = boost_factor(*squares, limit);
+    const float factor = rescaling_factor(*squares, limit);
     if (factor == 1) return;
     const float multiplier = inverse ? 1 / factor : factor;
     Floats<N> values = load_floats<N>(x + index);
@@ -272,9 +272,9 @@ void execute(Context& context, const ops::Adam& op) {
   });
 }
 
-void execute(Context& context, const ops::Boost& op) {
+void execute(Context& context, const ops::Rescale& op) {
   launch_flat(context, Flat<kFloatPack>(op.x),
-              BoostBody{op.x.data<float>(), op.squares.data<double>(), op.limit, op.inverse});
+              RescaleBody{op.x.data<float>(), op.squares.data<double>(), op.limit, op.inverse});
 }
 
 void execute(Context& context, const ops::PixelLoss& op) {

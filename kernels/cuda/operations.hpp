@@ -16,7 +16,7 @@ void execute(Context& context, const ops::ScatterAddRows& op);
 void execute(Context& context, const ops::AddBias& op);
 void execute(Context& context, const ops::AddBiasBackward& op);
 void execute(Context& context, const ops::Sum& op);
-void execute(Context& context, const ops::Boost& op);
+void execute(Context& context, const ops::Rescale& op);
 void execute(Context& context, const ops::ArgMax& op);
 void execute(Context& context, const ops::Adam& op);
 void execute(Context& context, const ops::LayerNorm& op);

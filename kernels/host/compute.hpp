@@ -14,7 +14,7 @@ void compute(const ops::ScatterAddRows& op);
 void compute(const ops::AddBias& op);
 void compute(const ops::AddBiasBackward& op);
 void compute(const ops::Sum& op);
-void compute(const ops::Boost& op);
+void compute(const ops::Rescale& op);
 void compute(const ops::ArgMax& op);
 void compute(const ops::Adam& op);
 void compute(const ops::LayerNorm& op);

@@ -86,8 +86,8 @@ struct Sum {
   bool squares = false;
 };
 
-/// Multiplies x by boost_factor(squares, limit), or divides it by that. Both are exact.
-struct Boost {
+/// Multiplies x by rescaling_factor(squares, limit), or divides it by that. Both are exact.
+struct Rescale {
   Tensor x;        // fp32
   Tensor squares;  // fp64 [1, 1]
   float limit = 1;

@@ -18,7 +18,7 @@ constexpr std::array kNames{"Fill",
                             "AddBias",
                             "AddBiasBackward",
                             "Sum",
-                            "Boost",
+                            "Rescale",
                             "ArgMax",
                             "Adam",
                             "LayerNorm",
@@ -129,7 +129,7 @@ bool has_work(Checks check, const ops::Sum& op) {
   return op.in.size() > 0;
 }
 
-bool has_work(Checks check, const ops::Boost& op) {
+bool has_work(Checks check, const ops::Rescale& op) {
   check("x", op.x).fp32();
   check("squares", op.squares).type(DType::fp64).shape(1, 1);
   return op.x.size() > 0;

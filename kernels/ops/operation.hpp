@@ -21,7 +21,7 @@ namespace dalle {
 /// - The same operands give the same bits on the same device with the same number of threads.
 using Operation =
     std::variant<ops::Fill, ops::RandomFill, ops::Convert, ops::MatMul, ops::GatherRows, ops::ScatterAddRows,
-                 ops::AddBias, ops::AddBiasBackward, ops::Sum, ops::Boost, ops::ArgMax, ops::Adam,
+                 ops::AddBias, ops::AddBiasBackward, ops::Sum, ops::Rescale, ops::ArgMax, ops::Adam,
                  ops::LayerNorm, ops::LayerNormBackward, ops::GatedGelu, ops::GatedGeluBackward,
                  ops::Residual, ops::ResidualBackward, ops::Rotary, ops::CrossEntropy, ops::Attention,
                  ops::AttentionBackward, ops::StoreKeysAndValues, ops::CachedAttention, ops::Convolution,

@@ -27,7 +27,7 @@ constexpr std::array kRateOptions{"matrix-tflops", "node-link", "network-link", 
 struct CommandLine {
   Words words;
   std::map<std::string, Words> options;
-  std::vector<config::OlderFlag> older_flags;
+  std::vector<config::GivenFlag> script_flags;
 
   bool has(const std::string& option) const { return options.contains(option); }
   std::optional<std::string> value(const std::string& option) const {
@@ -36,14 +36,14 @@ struct CommandLine {
 };
 
 InputError unknown_option(const std::string& typed, const po::options_description& known) {
-  Words names = older_flag_names();
+  Words names = script_flag_names();
   for (const auto& option : known.options()) names.push_back("--" + option->long_name());
   const std::string name = typed.substr(0, typed.find('='));
   const std::string bare = name.substr(std::min(name.find_first_not_of('-'), name.size()));
   const std::string key(config::nearest_setting(bare, std::nullopt).key);
   std::string advice = config::suggestion(name, names);
   const bool names_a_key =
-      config::unlikeness(bare, key) == 0 || config::unlikeness(bare, config::name_of(key)) == 0;
+      config::edit_distance(bare, key) == 0 || config::edit_distance(bare, config::name_of(key)) == 0;
   if (names_a_key ||
       (advice.empty() && !config::suggestion(bare, {std::string(config::name_of(key))}).empty())) {
     advice = "; did you mean --set " + key + "=...?";
@@ -62,7 +62,7 @@ CommandLine split(Words arguments) {
     known.add_options()(flag, "");
   // A prefix that is unique today would break job scripts when an option is added.
   constexpr int kStyle = po::command_line_style::unix_style ^ po::command_line_style::allow_guessing;
-  CommandLine line{.older_flags = take_older_flags(arguments)};
+  CommandLine line{.script_flags = take_script_flags(arguments)};
   try {
     const auto parsed =
         po::command_line_parser(arguments).options(known).style(kStyle).allow_unregistered().run();
@@ -84,8 +84,8 @@ void refuse_extras(const CommandLine& line, std::size_t most_words, const Words&
   for (const auto& [name, values] : line.options) {
     if (std::ranges::count(options, name) == 0) throw refuse(name);
   }
-  if (!line.older_flags.empty() && std::ranges::count(options, "set") == 0)
-    throw refuse(line.older_flags.front().name);
+  if (!line.script_flags.empty() && std::ranges::count(options, "set") == 0)
+    throw refuse(line.script_flags.front().name);
   if (line.words.size() > most_words) {
     throw InputError("unexpected argument " + config::excerpt(line.words[most_words]) +
                      "; put quotes around a value that has spaces" + kSeeHelp);
@@ -122,7 +122,7 @@ RunCommand run_command(CommandLine line) {
   const bool has_file = line.words.size() > file_at && may_be_path(line.words[file_at]);
   if (!starts_with_task && !has_file) throw unknown_command(line.words.front());
   refuse_extras(line, file_at + (has_file ? 1 : 0), {"set", "deepspeed_config", "trace", "overwrite"});
-  RunCommand command{.overrides = std::move(line.options["set"]), .flags = std::move(line.older_flags)};
+  RunCommand command{.overrides = std::move(line.options["set"]), .flags = std::move(line.script_flags)};
   if (const auto file = line.value("deepspeed_config"))
     command.overrides.insert(command.overrides.begin(), "deepspeed_config=" + *file);
   if (line.has("overwrite")) command.overrides.emplace_back("overwrite=true");

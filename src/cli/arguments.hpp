@@ -15,7 +15,7 @@ namespace dalle::cli {
 struct RunCommand {
   std::optional<std::filesystem::path> input_file;
   std::vector<std::string> overrides;
-  std::vector<config::OlderFlag> flags;
+  std::vector<config::GivenFlag> flags;
 };
 
 struct PlanCommand {

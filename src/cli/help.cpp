@@ -187,7 +187,7 @@ std::string task_help(Task task) {
     text += "  " + std::string(setting.key) + "  (" + default_words(setting, task, "") + ")\n";
     text += wrapped(std::string(setting.help) + " Takes " + config::expectation(setting) + ".", "      ");
   }
-  for (const config::Script& script : config::older_scripts()) {
+  for (const config::Script& script : config::dalle_pytorch_scripts()) {
     if (script.task == task) text += flags_help(script);
   }
   return text;

@@ -60,7 +60,7 @@ config::Settings read_settings(const comm::World& world, const RunCommand& comma
   sources.read = [file = shared(deepspeed)](const std::filesystem::path&) { return file; };
 
   std::optional<config::Settings> settings;
-  world.together([&] { settings = config::Settings::parse(sources); });
+  world.run_or_fail_all([&] { settings = config::Settings::parse(sources); });
   return *settings;
 }
 

@@ -7,7 +7,7 @@ namespace dalle::cli {
 namespace {
 
 const config::ScriptFlag* find_flag(std::string_view name) {
-  for (const config::Script& script : config::older_scripts()) {
+  for (const config::Script& script : config::dalle_pytorch_scripts()) {
     if (const config::ScriptFlag* flag = script.find(name)) return flag;
   }
   return nullptr;
@@ -15,8 +15,8 @@ const config::ScriptFlag* find_flag(std::string_view name) {
 
 }  // namespace
 
-std::vector<config::OlderFlag> take_older_flags(std::vector<std::string>& arguments) {
-  std::vector<config::OlderFlag> flags;
+std::vector<config::GivenFlag> take_script_flags(std::vector<std::string>& arguments) {
+  std::vector<config::GivenFlag> flags;
   std::vector<std::string> others;
   auto next = arguments.begin();
   while (next != arguments.end() && *next != "--") {
@@ -28,7 +28,7 @@ std::vector<config::OlderFlag> take_older_flags(std::vector<std::string>& argume
       others.push_back(argument);
       continue;
     }
-    config::OlderFlag& flag = flags.emplace_back(config::OlderFlag{std::string(known->name)});
+    config::GivenFlag& flag = flags.emplace_back(config::GivenFlag{std::string(known->name)});
     if (equals != std::string::npos) {
       flag.value = argument.substr(equals + 1);
     } else if (next != arguments.end() && !next->starts_with("--") &&
@@ -41,9 +41,9 @@ std::vector<config::OlderFlag> take_older_flags(std::vector<std::string>& argume
   return flags;
 }
 
-std::vector<std::string> older_flag_names() {
+std::vector<std::string> script_flag_names() {
   std::vector<std::string> names;
-  for (const config::Script& script : config::older_scripts()) {
+  for (const config::Script& script : config::dalle_pytorch_scripts()) {
     for (const config::ScriptFlag& flag : script.flags) names.push_back("--" + std::string(flag.name));
   }
   return names;

@@ -10,30 +10,30 @@ namespace dalle::comm {
 
 /// Moves tensors between ranks, in the background: over NCCL on GPUs and over MPI on CPUs.
 ///
-/// Every rank starts the same transfers in the same order, in all teams together. A transfer sees all
+/// Every rank starts the same transfers in the same order, in all groups together. A transfer sees all
 /// operations that were queued before it. Its tensors are held, and must be left alone, until `finish` has
-/// been called with its ticket. `whole` is one equal piece for each rank of the team, in rank order, and
+/// been called with its request. `whole` is one equal piece for each rank of the group, in rank order, and
 /// `piece` has that size.
 class Collectives {
  public:
-  using Ticket = std::int64_t;
+  using Request = std::int64_t;
 
   virtual ~Collectives() = default;
 
-  /// Needed before the first transfer in teams smaller than the job. Collective; a second call does nothing.
-  virtual void connect(Team /*team*/) {}
+  /// Needed before the first transfer in groups smaller than the job. Collective; a second call does nothing.
+  virtual void connect(ProcessGroup /*group*/) {}
 
   /// Fills `whole` with every rank's piece. `piece` is this rank's own place in `whole`, or lies outside it.
-  virtual Ticket all_gather_in(Team team, const Tensor& piece, const Tensor& whole) = 0;
+  virtual Request all_gather_in(ProcessGroup group, const Tensor& piece, const Tensor& whole) = 0;
   /// Sums fp32 `whole` over the ranks, leaving each rank's piece of the sum in `piece`, which lies outside
   /// `whole`. Without a `piece`, the sum goes to the rank's own place in `whole`.
-  virtual Ticket reduce_scatter_in(Team team, const Tensor& whole, const Tensor& piece) = 0;
+  virtual Request reduce_scatter_in(ProcessGroup group, const Tensor& whole, const Tensor& piece) = 0;
   /// The same among all ranks.
-  Ticket all_gather(const Tensor& piece, const Tensor& whole) { return all_gather_in({}, piece, whole); }
-  Ticket reduce_scatter(const Tensor& whole) { return reduce_scatter_in({}, whole, {}); }
+  Request all_gather(const Tensor& piece, const Tensor& whole) { return all_gather_in({}, piece, whole); }
+  Request reduce_scatter(const Tensor& whole) { return reduce_scatter_in({}, whole, {}); }
 
-  /// Operations queued from now on see the result. Called once for each ticket.
-  virtual void finish(Ticket ticket) = 0;
+  /// Operations queued from now on see the result. Called once for each request.
+  virtual void finish(Request request) = 0;
   /// Lets transfers advance, where that needs the host's help. Never waits.
   virtual void poll() = 0;
 

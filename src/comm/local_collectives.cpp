@@ -7,16 +7,18 @@ class LocalCollectives : public Collectives {
  public:
   explicit LocalCollectives(Device& device) : device_(device) {}
 
-  Ticket all_gather_in(Team, const Tensor& piece, const Tensor& whole) override { return copy(piece, whole); }
-  Ticket reduce_scatter_in(Team, const Tensor& whole, const Tensor& piece) override {
+  Request all_gather_in(ProcessGroup, const Tensor& piece, const Tensor& whole) override {
+    return copy(piece, whole);
+  }
+  Request reduce_scatter_in(ProcessGroup, const Tensor& whole, const Tensor& piece) override {
     return copy(whole, piece ? piece : whole);
   }
-  void finish(Ticket) override {}
+  void finish(Request) override {}
   void poll() override {}
   std::string description() const override { return "local copies"; }
 
  private:
-  Ticket copy(const Tensor& from, const Tensor& to) {
+  Request copy(const Tensor& from, const Tensor& to) {
     if (from.data() != to.data())
       device_.run(ops::Convert{.in = from.reshaped(to.rows(), to.cols()), .out = to});
     return 0;

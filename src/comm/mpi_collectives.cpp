@@ -37,63 +37,63 @@ class PieceType {
 class MpiCollectives : public Collectives {
  public:
   MpiCollectives(const World& world, Device& host) : world_(world), host_(host) {
-    MPI_Comm_dup(MPI_COMM_WORLD, &communicators_[Team{world.size()}]);
+    MPI_Comm_dup(MPI_COMM_WORLD, &communicators_[ProcessGroup{world.size()}]);
   }
 
   // Transfers are left only when all ranks failed together. Their memory must not be freed under MPI's hands.
   ~MpiCollectives() override {
-    for (auto& [ticket, transfer] : transfers_) {
+    for (auto& [request, transfer] : transfers_) {
       if (!completes_within(transfer.request, kSecondsToDrain)) world_.abort(1);
     }
-    for (auto& [team, communicator] : communicators_) MPI_Comm_free(&communicator);
+    for (auto& [group, communicator] : communicators_) MPI_Comm_free(&communicator);
   }
 
-  void connect(Team team) override {
-    team = team.in_job_of(world_.size());
-    if (team.size == 1 || communicators_.contains(team)) return;
-    world_.together([] {});  // A split has no deadline, and this has.
-    MPI_Comm_split(MPI_COMM_WORLD, team.first_beside(world_.rank()), world_.rank(), &communicators_[team]);
+  void connect(ProcessGroup group) override {
+    group = group.in_job_of(world_.size());
+    if (group.size == 1 || communicators_.contains(group)) return;
+    world_.run_or_fail_all([] {});  // A split has no deadline, and this has.
+    MPI_Comm_split(MPI_COMM_WORLD, group.first_beside(world_.rank()), world_.rank(), &communicators_[group]);
   }
 
-  Ticket all_gather_in(Team team, const Tensor& piece, const Tensor& whole) override {
-    team = team.in_job_of(world_.size());
-    Transfer& transfer = transfers_[next_ticket_] = {.team = team, .piece = piece, .whole = whole};
-    const bool in_place = piece.data() == own_piece(team, whole).data();
+  Request all_gather_in(ProcessGroup group, const Tensor& piece, const Tensor& whole) override {
+    group = group.in_job_of(world_.size());
+    Transfer& transfer = transfers_[next_request_] = {.group = group, .piece = piece, .whole = whole};
+    const bool in_place = piece.data() == own_piece(group, whole).data();
     const MPI_Datatype type = type_of(piece);
     MPI_Iallgather(in_place ? MPI_IN_PLACE : piece.data(), 1, type, whole.data(), 1, type,
-                   communicators_.at(team), &transfer.request);
-    return next_ticket_++;
+                   communicators_.at(group), &transfer.request);
+    return next_request_++;
   }
 
   // An exchange and a local sum. Open MPI's non-blocking reduce-scatter sums everything on one rank, in
   // memory that it allocates for each call.
-  Ticket reduce_scatter_in(Team team, const Tensor& whole, const Tensor& piece) override {
-    team = team.in_job_of(world_.size());
-    Transfer& transfer = transfers_[next_ticket_] = {.team = team,
-                                                     .piece = piece ? piece : own_piece(team, whole),
-                                                     .whole = whole,
-                                                     .received = host_.empty(whole.type(), 1, whole.size()),
-                                                     .counts = std::vector(team.size, 1),
-                                                     .places = std::vector(team.size, 0)};
-    transfer.counts[team.place_of(world_.rank())] = 0;
+  Request reduce_scatter_in(ProcessGroup group, const Tensor& whole, const Tensor& piece) override {
+    group = group.in_job_of(world_.size());
+    Transfer& transfer = transfers_[next_request_] = {.group = group,
+                                                      .piece = piece ? piece : own_piece(group, whole),
+                                                      .whole = whole,
+                                                      .received = host_.empty(whole.type(), 1, whole.size()),
+                                                      .counts = std::vector(group.size, 1),
+                                                      .places = std::vector(group.size, 0)};
+    transfer.counts[group.place_of(world_.rank())] = 0;
     std::iota(transfer.places.begin(), transfer.places.end(), 0);
     const MPI_Datatype type = type_of(transfer.piece);
     MPI_Ialltoallv(whole.data(), transfer.counts.data(), transfer.places.data(), type,
                    transfer.received.data(), transfer.counts.data(), transfer.places.data(), type,
-                   communicators_.at(team), &transfer.request);
-    return next_ticket_++;
+                   communicators_.at(group), &transfer.request);
+    return next_request_++;
   }
 
-  void finish(Ticket ticket) override {
-    Transfer& transfer = transfers_.at(ticket);
+  void finish(Request request) override {
+    Transfer& transfer = transfers_.at(request);
     wait_for(transfer.request, transfer.received ? "a reduce-scatter" : "an all-gather",
              world_.stall_seconds());
     if (transfer.received) add_received(transfer);
-    transfers_.erase(ticket);
+    transfers_.erase(request);
   }
 
   void poll() override {
-    for (auto& [ticket, transfer] : transfers_) {
+    for (auto& [request, transfer] : transfers_) {
       int done = 0;
       MPI_Test(&transfer.request, &done, MPI_STATUS_IGNORE);
       if (done == 0) return;
@@ -106,7 +106,7 @@ class MpiCollectives : public Collectives {
   static constexpr double kSecondsToDrain = 10;
 
   struct Transfer {
-    Team team;
+    ProcessGroup group;
     Tensor piece;
     Tensor whole;
     /// Of a reduce-scatter, in which a rank sends nothing to itself.
@@ -117,23 +117,23 @@ class MpiCollectives : public Collectives {
   };
 
   void add_received(const Transfer& transfer) {
-    Tensor sum = own_piece(transfer.team, transfer.whole);
+    Tensor sum = own_piece(transfer.group, transfer.whole);
     for (const int place : transfer.places) {
       if (transfer.counts[place] == 0) continue;
       host_.run(ops::Combine{
-          .a = sum, .b = piece_of(transfer.team, transfer.received, place), .out = transfer.piece});
+          .a = sum, .b = piece_of(transfer.group, transfer.received, place), .out = transfer.piece});
       sum = transfer.piece;
     }
     if (sum.data() != transfer.piece.data()) host_.run(ops::Convert{.in = sum, .out = transfer.piece});
   }
 
-  static Tensor piece_of(Team team, const Tensor& whole, int place) {
-    const int64_t size = whole.size() / team.size;
+  static Tensor piece_of(ProcessGroup group, const Tensor& whole, int place) {
+    const int64_t size = whole.size() / group.size;
     return whole.flat_range(place * size, size);
   }
 
-  Tensor own_piece(Team team, const Tensor& whole) const {
-    return piece_of(team, whole, team.place_of(world_.rank()));
+  Tensor own_piece(ProcessGroup group, const Tensor& whole) const {
+    return piece_of(group, whole, group.place_of(world_.rank()));
   }
 
   MPI_Datatype type_of(const Tensor& piece) {
@@ -142,10 +142,10 @@ class MpiCollectives : public Collectives {
 
   const World& world_;
   Device& host_;
-  std::map<Team, MPI_Comm> communicators_;
+  std::map<ProcessGroup, MPI_Comm> communicators_;
   std::map<int64_t, PieceType> types_;
-  std::map<Ticket, Transfer> transfers_;
-  Ticket next_ticket_ = 0;
+  std::map<Request, Transfer> transfers_;
+  Request next_request_ = 0;
 };
 
 }  // namespace

@@ -41,11 +41,12 @@ inline bool completes_within(MPI_Request& request, double seconds) {
 /// Throws, naming the ranks that do not come, after about `seconds`. MPI then still holds the buffers of the
 /// call, so it must not be entered again except to abort.
 inline void wait_for(MPI_Request& request, const char* operation, double seconds) {
-  Vigil& vigil = Vigil::current();
-  vigil.set_stall_seconds(seconds);
+  StallWatchdog& watchdog = StallWatchdog::current();
+  watchdog.set_stall_seconds(seconds);
   std::string stall;
-  if (!completes_while(
-          request, [&](double waited) { return (stall = vigil.while_waiting(operation, waited)).empty(); })) {
+  if (!completes_while(request, [&](double waited) {
+        return (stall = watchdog.while_waiting(operation, waited)).empty();
+      })) {
     throw Error(stall);
   }
 }

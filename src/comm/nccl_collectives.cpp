@@ -47,7 +47,7 @@ ncclDataType_t nccl_type(DType type) {
   return ncclFloat32;
 }
 
-/// A non-blocking communicator for each team, the only kind that may be aborted from another thread. The
+/// A non-blocking communicator for each group, the only kind that may be aborted from another thread. The
 /// device's watch can abort them all at any time, so the handles are used only under the watch's mutex.
 class Communicators {
  public:
@@ -61,10 +61,10 @@ class Communicators {
     if (!abandoned_ && std::uncaught_exceptions() == exceptions_at_start_) {
       try {
         device_.synchronize();
-        for (const auto& [team, handle] : handles_)
-          call(team, "the other ranks to finish", nccl().ncclCommFinalize);
+        for (const auto& [group, handle] : handles_)
+          call(group, "the other ranks to finish", nccl().ncclCommFinalize);
         const std::lock_guard lock(watch_.mutex());
-        for (auto& [team, handle] : handles_) {
+        for (auto& [group, handle] : handles_) {
           if (handle != nullptr) nccl().ncclCommDestroy(std::exchange(handle, nullptr));
         }
       } catch (const Error& error) {
@@ -81,16 +81,16 @@ class Communicators {
   Communicators& operator=(const Communicators&) = delete;
 
   void abandon() { abandoned_ = true; }
-  bool has(Team team) const { return handles_.contains(team); }
+  bool has(ProcessGroup group) const { return handles_.contains(group); }
 
   /// Calls `function(handle)`, and returns once NCCL has done its part on the host: before that, a collective
   /// is not yet on its stream.
   template <class Function>
-  void call(Team team, std::string_view awaited, const Function& function) {
-    call_and_wait(team, awaited, function);
+  void call(ProcessGroup group, std::string_view awaited, const Function& function) {
+    call_and_wait(group, awaited, function);
     // Before 2.26, only a later call on the same communicator clears away the finished call's job, and making
     // another communicator before that crashes.
-    call_and_wait(team, awaited, [](ncclComm_t handle) {
+    call_and_wait(group, awaited, [](ncclComm_t handle) {
       int ranks = 0;
       return nccl().ncclCommCount(handle, &ranks);
     });
@@ -98,10 +98,10 @@ class Communicators {
 
  private:
   template <class Function>
-  void call_and_wait(Team team, std::string_view awaited, const Function& function) {
+  void call_and_wait(ProcessGroup group, std::string_view awaited, const Function& function) {
     const cuda::Watch::Busy busy(watch_);
     ncclResult_t status = ncclSuccess;
-    if (const std::lock_guard lock(watch_.mutex()); !watch_.failed()) status = function(handles_[team]);
+    if (const std::lock_guard lock(watch_.mutex()); !watch_.failed()) status = function(handles_[group]);
     if (const std::string failure = describe_failure(status); !failure.empty()) watch_.fail(failure);
     watch_.wait_until(awaited, [this] {
       const std::lock_guard lock(watch_.mutex());
@@ -112,7 +112,7 @@ class Communicators {
   /// A failure of any of them, or else whether one is still at work.
   ncclResult_t state() const {
     ncclResult_t overall = ncclSuccess;
-    for (const auto& [team, handle] : handles_) {
+    for (const auto& [group, handle] : handles_) {
       ncclResult_t current = ncclSuccess;
       const ncclResult_t status =
           handle == nullptr ? ncclSuccess : nccl().ncclCommGetAsyncError(handle, &current);
@@ -134,7 +134,7 @@ class Communicators {
   /// behind another communicator's work. So each gets a thread, which is left behind if it takes long.
   void abort() {
     const auto running = std::make_shared<std::atomic<int>>(0);
-    for (auto& [team, handle] : handles_) {
+    for (auto& [group, handle] : handles_) {
       if (handle == nullptr) continue;
       ++*running;
       std::thread([running, gpu = device_.context().card().index, ending = std::exchange(handle, nullptr)] {
@@ -151,74 +151,75 @@ class Communicators {
   int rank_;
   int exceptions_at_start_ = std::uncaught_exceptions();
   bool abandoned_ = false;
-  std::map<Team, ncclComm_t> handles_;
+  std::map<ProcessGroup, ncclComm_t> handles_;
 };
 
-/// The id of this rank's team. Rank 0 makes those of all teams, and every rank throws if it cannot.
-ncclUniqueId agree_on_id(const NcclStart& start, Team team) {
+/// The id of this rank's group. Rank 0 makes those of all groups, and every rank throws if it cannot.
+ncclUniqueId agree_on_id(const NcclStart& start, ProcessGroup group) {
   struct Message {
     ncclUniqueId id;
     ncclResult_t status;
   };
   std::vector<Message> messages(start.ranks);
   for (int rank = 0; start.rank == 0 && rank < start.ranks; ++rank) {
-    if (team.place_of(rank) == 0) messages[rank].status = nccl().ncclGetUniqueId(&messages[rank].id);
+    if (group.place_of(rank) == 0) messages[rank].status = nccl().ncclGetUniqueId(&messages[rank].id);
   }
   start.broadcast(messages.data(), messages.size() * sizeof(Message));
   for (const Message& message : messages) {
     if (message.status != ncclSuccess)
       throw Error(std::string("NCCL cannot start on rank 0: ") + nccl().ncclGetErrorString(message.status));
   }
-  return messages[team.first_beside(start.rank)].id;
+  return messages[group.first_beside(start.rank)].id;
 }
 
 /// NCCL can deadlock when two communicators' collectives run at once, or in different orders on two ranks. So
-/// all teams share one stream, and each call is on it before the next is made.
+/// all groups share one stream, and each call is on it before the next is made.
 class NcclCollectives : public Collectives {
  public:
   NcclCollectives(cuda::GpuDevice& device, const NcclStart& start)
       : device_(device), job_(start), communicators_(device, start) {}
 
-  void connect(Team team) override {
-    team = team.in_job_of(job_.ranks);
-    if (communicators_.has(team) || (team.size == 1 && job_.ranks > 1)) return;
+  void connect(ProcessGroup group) override {
+    group = group.in_job_of(job_.ranks);
+    if (communicators_.has(group) || (group.size == 1 && job_.ranks > 1)) return;
     device_.synchronize();  // Joining allocates, which must not wait behind a collective.
-    const ncclUniqueId id = agree_on_id(job_, team);
+    const ncclUniqueId id = agree_on_id(job_, group);
     ncclConfig_t config = NCCL_CONFIG_INITIALIZER;
     config.blocking = 0;
-    const int place = team.place_of(job_.rank);
-    communicators_.call(team, "the other ranks to join NCCL", [&](ncclComm_t& handle) {
-      return nccl().ncclCommInitRankConfig(&handle, team.size, id, place, &config);
+    const int place = group.place_of(job_.rank);
+    communicators_.call(group, "the other ranks to join NCCL", [&](ncclComm_t& handle) {
+      return nccl().ncclCommInitRankConfig(&handle, group.size, id, place, &config);
     });
-    const Tensor trial = device_.zeros(DType::fp32, 1, team.size);
-    finish(reduce_scatter_in(team, trial, {}));
-    finish(all_gather_in(team, trial.flat_range(place, 1), trial));
+    const Tensor trial = device_.zeros(DType::fp32, 1, group.size);
+    finish(reduce_scatter_in(group, trial, {}));
+    finish(all_gather_in(group, trial.flat_range(place, 1), trial));
     device_.synchronize();
   }
 
-  Ticket all_gather_in(Team team, const Tensor& piece, const Tensor& whole) override {
-    team = team.in_job_of(job_.ranks);
-    check_piece("gather", team, piece, whole);
-    return start(team, "an all-gather to start", piece, whole, [&](ncclComm_t handle) {
+  Request all_gather_in(ProcessGroup group, const Tensor& piece, const Tensor& whole) override {
+    group = group.in_job_of(job_.ranks);
+    check_piece("gather", group, piece, whole);
+    return start(group, "an all-gather to start", piece, whole, [&](ncclComm_t handle) {
       return nccl().ncclAllGather(piece.data(), whole.data(), piece.size(), nccl_type(piece.type()), handle,
                                   stream());
     });
   }
 
-  Ticket reduce_scatter_in(Team team, const Tensor& whole, const Tensor& outside) override {
-    team = team.in_job_of(job_.ranks);
+  Request reduce_scatter_in(ProcessGroup group, const Tensor& whole, const Tensor& outside) override {
+    group = group.in_job_of(job_.ranks);
     if (whole.type() != DType::fp32) throw Error("a reduce-scatter takes fp32, not " + whole.describe());
-    const Tensor piece = outside ? outside : own_piece(team, whole);
-    check_piece("scatter", team, piece, whole);
-    return start(team, "a reduce-scatter to start", piece, whole, [&](ncclComm_t handle) {
+    const Tensor piece = outside ? outside : own_piece(group, whole);
+    check_piece("scatter", group, piece, whole);
+    return start(group, "a reduce-scatter to start", piece, whole, [&](ncclComm_t handle) {
       return nccl().ncclReduceScatter(whole.data(), piece.data(), piece.size(), ncclFloat32, ncclSum, handle,
                                       stream());
     });
   }
 
-  void finish(Ticket ticket) override {
-    const auto transfer = transfers_.find(ticket);
-    if (transfer == transfers_.end()) throw Error("transfer " + std::to_string(ticket) + " is not under way");
+  void finish(Request request) override {
+    const auto transfer = transfers_.find(request);
+    if (transfer == transfers_.end())
+      throw Error("transfer " + std::to_string(request) + " is not under way");
     device_.wait(Stream::compute, transfer->second.done);
     transfers_.erase(transfer);
   }
@@ -238,35 +239,36 @@ class NcclCollectives : public Collectives {
 
   cudaStream_t stream() const { return device_.handle(Stream::communication); }
 
-  Tensor own_piece(Team team, const Tensor& whole) const {
-    if (whole.size() % team.size != 0) {
-      throw Error(whole.describe() + " does not divide among " + std::to_string(team.size) + " ranks");
+  Tensor own_piece(ProcessGroup group, const Tensor& whole) const {
+    if (whole.size() % group.size != 0) {
+      throw Error(whole.describe() + " does not divide among " + std::to_string(group.size) + " ranks");
     }
-    const int64_t size = whole.size() / team.size;
-    return whole.flat_range(team.place_of(job_.rank) * size, size);
+    const int64_t size = whole.size() / group.size;
+    return whole.flat_range(group.place_of(job_.rank) * size, size);
   }
 
-  void check_piece(const std::string& verb, Team team, const Tensor& piece, const Tensor& whole) const {
-    if (piece.type() == whole.type() && piece.contiguous() && piece.size() == own_piece(team, whole).size())
+  void check_piece(const std::string& verb, ProcessGroup group, const Tensor& piece,
+                   const Tensor& whole) const {
+    if (piece.type() == whole.type() && piece.contiguous() && piece.size() == own_piece(group, whole).size())
       return;
-    throw Error("cannot " + verb + " " + whole.describe() + " in " + std::to_string(team.size) +
+    throw Error("cannot " + verb + " " + whole.describe() + " in " + std::to_string(group.size) +
                 " pieces of " + piece.describe());
   }
 
   template <class Function>
-  Ticket start(Team team, std::string_view awaited, const Tensor& piece, const Tensor& whole,
-               const Function& collective) {
-    Transfer& transfer = transfers_[next_ticket_] = {piece, whole};
+  Request start(ProcessGroup group, std::string_view awaited, const Tensor& piece, const Tensor& whole,
+                const Function& collective) {
+    Transfer& transfer = transfers_[next_request_] = {piece, whole};
     device_.wait(Stream::communication, device_.record(Stream::compute));
-    communicators_.call(team, awaited, collective);
+    communicators_.call(group, awaited, collective);
     transfer.done = device_.record(Stream::communication);
-    return next_ticket_++;
+    return next_request_++;
   }
 
   cuda::GpuDevice& device_;
   NcclStart job_;
-  Ticket next_ticket_ = 0;
-  std::map<Ticket, Transfer> transfers_;
+  Request next_request_ = 0;
+  std::map<Request, Transfer> transfers_;
   Communicators communicators_;  // Last, so that transfers have ended before their tensors are let go.
 };
 
@@ -286,7 +288,7 @@ std::unique_ptr<Collectives> make_nccl_collectives(Device& device, const NcclSta
   setenv("NCCL_RUNTIME_CONNECT", "0", 0);
   // Sums inside an NVLink switch come in no fixed order, so runs would not repeat.
   setenv("NCCL_NVLS_ENABLE", "0", 0);
-  // With this variable every id is the same address, at which all teams would meet.
+  // With this variable every id is the same address, at which all groups would meet.
   unsetenv("NCCL_COMM_ID");
   auto collectives = std::make_unique<NcclCollectives>(*gpu, start);
   collectives->connect({});

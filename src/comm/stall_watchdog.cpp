@@ -37,7 +37,7 @@ constexpr double kSecondsPerRankBit = 0.25;
 /// When a rank dies, Open MPI leaves the others two seconds, so a call must then go this much faster.
 constexpr double kHaste = 5;
 
-Vigil* the_vigil = nullptr;
+StallWatchdog* the_watchdog = nullptr;
 
 /// Counts the launcher's signs that it is about to kill this process.
 int alarms() { return launcher_nudges() + (stop_signal() == SIGTERM ? 1 : 0); }
@@ -74,41 +74,41 @@ std::int64_t nanoseconds_on(clockid_t clock) {
 
 }  // namespace
 
-Vigil::Vigil() : hosts_(all_hosts()), stall_seconds_(kDefaultStallSeconds) {
+StallWatchdog::StallWatchdog() : hosts_(all_hosts()), stall_seconds_(kDefaultStallSeconds) {
   MPI_Comm_dup(MPI_COMM_WORLD, &communicator_);
   MPI_Comm_set_errhandler(communicator_, MPI_ERRORS_RETURN);
   MPI_Comm_rank(communicator_, &rank_);
-  the_vigil = this;
+  the_watchdog = this;
 }
 
-Vigil::~Vigil() { the_vigil = nullptr; }
+StallWatchdog::~StallWatchdog() { the_watchdog = nullptr; }
 
-Vigil& Vigil::current() { return *the_vigil; }
+StallWatchdog& StallWatchdog::current() { return *the_watchdog; }
 
-void Vigil::note(std::int64_t step, const char* activity) {
+void StallWatchdog::note(std::int64_t step, const char* activity) {
   step_ = step;
   activity_ = activity;
   if (clockid_t clock{}; !watchdog_.joinable() && pthread_getcpuclockid(pthread_self(), &clock) == 0)
     watchdog_ = std::jthread([this, clock](const std::stop_token& stop) { watch_main_thread(stop, clock); });
 }
 
-std::string Vigil::name_of(int rank) const {
+std::string StallWatchdog::name_of(int rank) const {
   return "rank " + std::to_string(rank) + " on " + hosts_.at(rank);
 }
 
-std::string Vigil::position() const {
+std::string StallWatchdog::position() const {
   const char* activity = activity_;
   return activity == nullptr ? "" : " at step " + std::to_string(step_) + " (" + activity + ")";
 }
 
-std::string Vigil::while_waiting(std::string_view awaited, double waited) {
+std::string StallWatchdog::while_waiting(std::string_view awaited, double waited) {
   if (waited < kBriefSeconds) {
     wait_ = {};
     return {};
   }
   const std::string state = "for " + std::string(awaited) + position();
   read_messages(state);
-  call_the_roll_if_due(waited);
+  ping_ranks_if_due(waited);
   if (!wait_.call || waited < wait_.call->ends) return {};
 
   RollCall call = *std::exchange(wait_.call, std::nullopt);
@@ -128,7 +128,7 @@ std::string Vigil::while_waiting(std::string_view awaited, double waited) {
   return {};
 }
 
-void Vigil::send(int rank, int tag, std::string text) {
+void StallWatchdog::send(int rank, int tag, std::string text) {
   const std::string& kept = sent_.emplace_back(std::move(text));
   MPI_Request request = MPI_REQUEST_NULL;
   if (MPI_Isend(kept.data(), static_cast<int>(kept.size()), MPI_CHAR, rank, tag, communicator_, &request) ==
@@ -137,7 +137,7 @@ void Vigil::send(int rank, int tag, std::string text) {
   }
 }
 
-void Vigil::read_messages(const std::string& own_state) {
+void StallWatchdog::read_messages(const std::string& own_state) {
   MPI_Status status{};
   int arrived = 0;
   while (MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, communicator_, &arrived, &status) == MPI_SUCCESS &&
@@ -156,7 +156,7 @@ void Vigil::read_messages(const std::string& own_state) {
   }
 }
 
-void Vigil::call_the_roll_if_due(double waited) {
+void StallWatchdog::ping_ranks_if_due(double waited) {
   if (wait_.call) return;
   const double turn = kSecondsPerRankBit * static_cast<double>(std::bit_width(static_cast<unsigned>(rank_)));
   if (waited > stall_seconds_ + turn + (wait_.was_called ? kSecondsLeftToCaller : 0)) {
@@ -173,7 +173,7 @@ void Vigil::call_the_roll_if_due(double waited) {
   }
 }
 
-std::string Vigil::verdict(const RollCall& call) const {
+std::string StallWatchdog::verdict(const RollCall& call) const {
   std::vector<std::string> silent;
   std::vector<std::string> elsewhere;
   for (int rank = 0; rank < std::ssize(hosts_); ++rank) {
@@ -191,7 +191,7 @@ std::string Vigil::verdict(const RollCall& call) const {
 
 // Work and waits for other ranks both use the processor. A thread that uses none is blocked in the system, as
 // on a file server that has gone. It counts rounds, not time, so that a suspended job is not taken for one.
-void Vigil::watch_main_thread(const std::stop_token& stop, clockid_t clock) const {
+void StallWatchdog::watch_main_thread(const std::stop_token& stop, clockid_t clock) const {
   std::mutex sleeping;
   std::condition_variable_any alarm;
   std::unique_lock lock(sleeping);

@@ -15,18 +15,18 @@
 /// For this folder's sources only, which keeps mpi.h out of the rest of the program.
 namespace dalle::comm {
 
-/// Finds out which rank holds up a job. A rank that has waited too long calls the roll. Ranks that are
+/// Finds out which rank holds up a job. A rank that has waited too long pings the others. Ranks that are
 /// waiting too answer, and those that do not are named. A thread covers the case that no rank is waiting.
-class Vigil {
+class StallWatchdog {
  public:
   /// Collective.
-  Vigil();
-  ~Vigil();
-  Vigil(const Vigil&) = delete;
-  Vigil& operator=(const Vigil&) = delete;
+  StallWatchdog();
+  ~StallWatchdog();
+  StallWatchdog(const StallWatchdog&) = delete;
+  StallWatchdog& operator=(const StallWatchdog&) = delete;
 
   /// The World's.
-  static Vigil& current();
+  static StallWatchdog& current();
 
   void set_stall_seconds(double seconds) { stall_seconds_ = seconds; }
   /// See World::note.
@@ -56,7 +56,7 @@ class Vigil {
 
   void send(int rank, int tag, std::string text);
   void read_messages(const std::string& own_state);
-  void call_the_roll_if_due(double waited);
+  void ping_ranks_if_due(double waited);
   std::string verdict(const RollCall& call) const;
   void watch_main_thread(const std::stop_token& stop, clockid_t clock) const;
 

@@ -82,7 +82,7 @@ struct World::Communicators {
   MPI_Comm node = MPI_COMM_NULL;
   /// Apart from `all`, in which the ranks that have not failed may be waiting.
   MPI_Comm failures = MPI_COMM_NULL;
-  std::optional<Vigil> vigil;
+  std::optional<StallWatchdog> watchdog;
 };
 
 World::World() : communicators_(std::make_unique<Communicators>()) {
@@ -97,7 +97,7 @@ World::World() : communicators_(std::make_unique<Communicators>()) {
   MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
   MPI_Comm_size(MPI_COMM_WORLD, &size_);
   refuse_separate_jobs(size_);
-  communicators_->vigil.emplace();
+  communicators_->watchdog.emplace();
   MPI_Comm_dup(MPI_COMM_WORLD, &communicators_->all);
   MPI_Comm_dup(MPI_COMM_WORLD, &communicators_->failures);
   MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, rank_, MPI_INFO_NULL, &communicators_->node);
@@ -109,15 +109,15 @@ World::~World() { MPI_Finalize(); }
 
 void World::set_stall_seconds(double seconds) {
   stall_seconds_ = seconds;
-  communicators_->vigil->set_stall_seconds(seconds);
+  communicators_->watchdog->set_stall_seconds(seconds);
 }
 
 void World::note(std::int64_t step, const char* activity) const {
-  communicators_->vigil->note(step, activity);
+  communicators_->watchdog->note(step, activity);
 }
 
 std::string World::while_waiting(std::string_view awaited, double waited) const {
-  return communicators_->vigil->while_waiting(awaited, waited);
+  return communicators_->watchdog->while_waiting(awaited, waited);
 }
 
 void World::sum(std::span<double> values) const {
@@ -153,7 +153,7 @@ std::vector<std::string> World::all_gather_on_node(std::string_view bytes) const
   return gather_bytes(communicators_->node, bytes, true, stall_seconds_);
 }
 
-void World::together(const std::function<void()>& work) const {
+void World::run_or_fail_all(const std::function<void()>& work) const {
   std::string failure;
   try {
     work();
@@ -178,13 +178,13 @@ void World::together(const std::function<void()>& work) const {
 }
 
 void World::on_root(const std::function<void()>& work) const {
-  together([&] {
+  run_or_fail_all([&] {
     if (is_root()) work();
   });
 }
 
 std::optional<std::vector<std::string>> World::meet_after_failure(std::string_view report) const {
-  if (communicators_->vigil->has_given_up()) return std::nullopt;
+  if (communicators_->watchdog->has_given_up()) return std::nullopt;
   MPI_Request request{};
   MPI_Ibarrier(communicators_->failures, &request);
   if (!completes_within(request, kSecondsToFailTogether)) return std::nullopt;
@@ -201,8 +201,8 @@ void World::abort(int exit_code) const {
   std::_Exit(exit_code);
 }
 
-std::string World::name() const { return communicators_->vigil->name_of(rank_); }
+std::string World::name() const { return communicators_->watchdog->name_of(rank_); }
 
-std::string World::whereabouts() const { return name() + communicators_->vigil->position(); }
+std::string World::whereabouts() const { return name() + communicators_->watchdog->position(); }
 
 }  // namespace dalle::comm

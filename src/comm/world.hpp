@@ -23,8 +23,8 @@ struct Range {
 /// One rank's part of `total` items. Parts differ by at most one item, and rank 0's is the largest.
 Range share_of(std::int64_t total, int rank, int ranks);
 
-/// What World::together throws is also one of these. Every rank has it at the same place, so unlike after any
-/// other error, they can catch it and go on in step.
+/// What World::run_or_fail_all throws is also one of these. Every rank has it at the same place, so unlike
+/// after any other error, they can catch it and go on in step.
 struct SharedFailure {
   std::string reason;
 };
@@ -71,7 +71,7 @@ class World {
 
   /// Runs `work`, which must not wait for other ranks, and waits for all. If it throws anywhere, every rank
   /// throws the first such error.
-  void together(const std::function<void()>& work) const;
+  void run_or_fail_all(const std::function<void()>& work) const;
   /// The same for work that rank 0 does alone.
   void on_root(const std::function<void()>& work) const;
 

@@ -70,7 +70,7 @@ std::vector<int32_t> given_codes(const Context& context, const config::Settings&
   std::vector<int32_t> codes;
   context.world.on_root([&] {
     std::vector<io::Picture> given;
-    blaming("generate.image", [&] {
+    with_error_context("generate.image", [&] {
       given.push_back(io::fit(io::read_picture(settings.path("generate.image")), codec.shape()));
     });
     codes = codec.encode(given);
@@ -112,8 +112,8 @@ io::Attributes origin_of(const config::Settings& settings, const StoredModel& mo
   return origin;
 }
 
-Gallery::Options gallery_options(const Context& context, const config::Settings& settings,
-                                 const StoredModel& model, const PictureCodec& codec) {
+ImageWriter::Options writer_options(const Context& context, const config::Settings& settings,
+                                    const StoredModel& model, const PictureCodec& codec) {
   const int64_t drawn = settings.integer("generate.num_images");
   const int64_t kept = settings.has("generate.keep") ? settings.integer("generate.keep") : drawn;
   if (settings.has("generate.clip")) {
@@ -125,17 +125,17 @@ Gallery::Options gallery_options(const Context& context, const config::Settings&
 }
 
 /// Collective.
-void go_on_from_earlier_pictures(const comm::World& world, const Gallery::Options& options,
+void go_on_from_earlier_pictures(const comm::World& world, const ImageWriter::Options& options,
                                  std::vector<Prompt>& prompts) {
   std::string bytes;
-  world.on_root([&] { bytes = comm::to_bytes(Gallery::first_indices(options, prompts)); });
+  world.on_root([&] { bytes = comm::to_bytes(ImageWriter::first_indices(options, prompts)); });
   const auto indices = comm::concatenate<int64_t>(std::vector{world.broadcast(bytes)});
   for (std::size_t at = 0; at < prompts.size(); ++at) prompts[at].first_index = indices[at];
 }
 
 /// Empty without generate.clip. Collective.
-Painter::Scorer open_scorer(const Context& context, const config::Settings& settings,
-                            const data::TextTokenizer* tokenizer) {
+ImageGenerator::Scorer open_scorer(const Context& context, const config::Settings& settings,
+                                   const data::TextTokenizer* tokenizer) {
   if (!settings.has("generate.clip")) return {};
   const auto clip =
       std::make_shared<const ClipScorer>(context, settings.path("generate.clip"), "generate.clip", tokenizer);
@@ -164,25 +164,26 @@ int64_t pictures_at_once(const Context& context, int64_t device_room, int64_t ca
   return std::min(device_room / cache_bytes, real_limits(context, {}).host / on_host);
 }
 
-void draw_all(const Painter& painter, std::span<const Prompt> prompts, const Gallery::Options& options) {
-  const Context& context = painter.context;
+void draw_all(const ImageGenerator& generator, std::span<const Prompt> prompts,
+              const ImageWriter::Options& options) {
+  const Context& context = generator.context;
   const int64_t each = options.drawn_per_prompt;
   const int64_t total = each * std::ssize(prompts);
-  const int64_t round = std::clamp<int64_t>(kBytesPerRound / painter.vae.codec().shape().elements(), 1,
-                                            painter.batch_size * context.world.size());
-  Gallery gallery(options, prompts);
+  const int64_t round = std::clamp<int64_t>(kBytesPerRound / generator.vae.codec().shape().elements(), 1,
+                                            generator.batch_size * context.world.size());
+  ImageWriter writer(options, prompts);
   context.console.start_progress("picture", total);
   for (int64_t done = 0; done < total;) {
     std::vector<PictureRequest> requests;
     for (int64_t next = done; next < std::min(done + round, total); ++next) {
       const Prompt& prompt = prompts[next / each];
       const rng::Key prompt_key = rng::derive(rng::derive(options.seed, "sampling"), prompt.text);
-      requests.push_back(prompt.request(painter.model.config().layout.text_length,
+      requests.push_back(prompt.request(generator.model.config().layout.text_length,
                                         rng::derive(prompt_key, prompt.first_index + next % each)));
     }
-    std::vector<DrawnPicture> drawn = painter.draw(requests);
+    std::vector<DrawnPicture> drawn = generator.draw(requests);
     context.world.on_root([&] {
-      for (DrawnPicture& picture : drawn) gallery.add(std::move(picture));
+      for (DrawnPicture& picture : drawn) writer.add(std::move(picture));
     });
     done += std::ssize(requests);
     context.console.progress(done);
@@ -190,7 +191,7 @@ void draw_all(const Painter& painter, std::span<const Prompt> prompts, const Gal
   context.console.finish_progress();
   context.world.on_root([&] {
     context.console.info("wrote " + format_count(options.kept_per_prompt * std::ssize(prompts)) +
-                         " picture(s) and " + gallery.finish(context.console).string());
+                         " picture(s) and " + writer.finish(context.console).string());
   });
 }
 
@@ -227,9 +228,9 @@ void generate(const Context& context, const config::Settings& settings) {
   const auto vae =
       find_vae(context, settings, {.dalle = &config, .origin = trained.name(), .model = &trained});
   const models::SamplingOptions sampling = sampling_options(context, settings, config, vae->codec());
-  const Gallery::Options gallery = gallery_options(context, settings, trained, vae->codec());
-  go_on_from_earlier_pictures(context.world, gallery, prompts);
-  const Painter::Scorer score = open_scorer(context, settings, tokenizer.get());
+  const ImageWriter::Options writer = writer_options(context, settings, trained, vae->codec());
+  go_on_from_earlier_pictures(context.world, writer, prompts);
+  const ImageGenerator::Scorer score = open_scorer(context, settings, tokenizer.get());
 
   const DType precision = choose_precision(context, settings, "generate.precision");
   nn::ParameterSet& parameters = model.parameters().freeze();
@@ -244,14 +245,14 @@ void generate(const Context& context, const config::Settings& settings) {
   zero::Engine engine(context.world, context.device(), context.collectives(), parameters, placement);
   for (const std::string& notice : engine.notices()) context.console.notice(notice);
   zero::load_state(engine, checkpoint, zero::Load::weights);
-  const int64_t total = gallery.drawn_per_prompt * std::ssize(prompts);
+  const int64_t total = writer.drawn_per_prompt * std::ssize(prompts);
   vae->require_room_for(context, settings.has("generate.image") ? 1 : 0,
                         std::min(batch, ceil_div<int64_t>(total, context.world.size())));
 
-  const Painter painter{
+  const ImageGenerator generator{
       context, model, engine, *vae, sampling, batch, placement.stage == 0 ? nullptr : &engine, score};
-  if (completes) complete_prompts(painter, *tokenizer, gallery.seed, prompts);
-  draw_all(painter, prompts, gallery);
+  if (completes) complete_prompts(generator, *tokenizer, writer.seed, prompts);
+  draw_all(generator, prompts, writer);
 }
 
 }  // namespace dalle

@@ -16,7 +16,7 @@
 namespace dalle::config {
 
 /// A flag of one of the scripts that dalle_hpc replaces, without its dashes.
-struct OlderFlag {
+struct GivenFlag {
   std::string name;
   std::optional<std::string> value;
 };
@@ -24,7 +24,7 @@ struct OlderFlag {
 /// All that settings come from. Each beats those before it; a DeepSpeed file comes after the input file.
 struct Sources {
   std::optional<InputFile> file;
-  std::vector<OlderFlag> flags;
+  std::vector<GivenFlag> flags;
   /// "key=value", of which the last wins.
   std::vector<std::string> overrides;
   /// DeepSpeed's batch sizes are for each rank.

@@ -145,7 +145,7 @@ std::vector<Assignment> all_assignments(const Sources& sources, std::vector<std:
     const InputFile file = sources.read(std::get<std::string>(checked_value(*named)));
     std::ranges::move(read_deepspeed_config(file, sources.ranks, notes), std::back_inserter(all));
   }
-  std::ranges::move(read_older_flags(task, sources, all, notes), std::back_inserter(all));
+  std::ranges::move(read_script_flags(task, sources, all, notes), std::back_inserter(all));
   sort_by_strength(all);
   inherit(all, sources.checkpoint);
   sort_by_strength(all);

@@ -78,7 +78,7 @@ Tensor upload_pictures(Device& device, std::span<const io::Picture> pictures, io
   return pixels;
 }
 
-Tensor rehearsal_pixels(nn::Pass& pass, int64_t pictures, int64_t side, int64_t channels) {
+Tensor dry_run_pixels(nn::Pass& pass, int64_t pictures, int64_t side, int64_t channels) {
   const Tensor held = pass.device().empty(DType::uint8, pixel_rows(kHeldOnDevice * pictures, side), channels);
   pass.record({}, [held] {});
   return held.row_range(0, pixel_rows(pictures, side));

@@ -100,6 +100,6 @@ class PictureFeed {
 Tensor upload_pictures(Device& device, std::span<const io::Picture> pictures, io::PictureShape shape);
 
 /// For a dry run: uninitialised pixels, with what a feed takes of the device held to the end of the pass.
-Tensor rehearsal_pixels(nn::Pass& pass, int64_t pictures, int64_t side, int64_t channels);
+Tensor dry_run_pixels(nn::Pass& pass, int64_t pictures, int64_t side, int64_t channels);
 
 }  // namespace dalle::data

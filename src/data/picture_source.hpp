@@ -89,10 +89,10 @@ struct Ranks {
   std::function<std::vector<std::string>(std::string_view)> gather = [](std::string_view bytes) {
     return std::vector{std::string(bytes)};
   };
-  std::function<void(const Work&)> together = [](const Work& work) { work(); };
+  std::function<void(const Work&)> run_or_fail_all = [](const Work& work) { work(); };
 
   void on_root(const Work& work) const {
-    together(rank == 0 ? work : Work([] {}));
+    run_or_fail_all(rank == 0 ? work : Work([] {}));
   }
 };
 

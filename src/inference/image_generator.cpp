@@ -15,7 +15,7 @@ using Requests = std::span<const PictureRequest>;
 using Sampler = decltype(&models::sample_codes);
 
 /// Collective, even with no requests.
-std::vector<int32_t> sample(const Painter& painter, Requests requests, Sampler sampler) {
+std::vector<int32_t> sample(const ImageGenerator& generator, Requests requests, Sampler sampler) {
   std::vector<int32_t> text;
   std::vector<rng::Key> keys;
   for (const PictureRequest& request : requests) {
@@ -24,12 +24,13 @@ std::vector<int32_t> sample(const Painter& painter, Requests requests, Sampler s
   }
   std::vector<int32_t> tokens;
   const auto run = [&](const nn::PassRunner& passes) {
-    tokens = sampler(painter.model, passes, text, keys, painter.sampling);
+    tokens = sampler(generator.model, passes, text, keys, generator.sampling);
   };
-  const Context& context = painter.context;
-  if (painter.sharded == nullptr) {
-    context.world.together([&] {
-      if (!requests.empty()) nn::infer(context.device(), painter.weights, painter.model.parameters(), run);
+  const Context& context = generator.context;
+  if (generator.sharded == nullptr) {
+    context.world.run_or_fail_all([&] {
+      if (!requests.empty())
+        nn::infer(context.device(), generator.weights, generator.model.parameters(), run);
     });
     return tokens;
   }
@@ -37,52 +38,53 @@ std::vector<int32_t> sample(const Painter& painter, Requests requests, Sampler s
   std::exception_ptr fault;
   try {
     run(nn::PassRunner(
-        [&](const nn::PassRunner::Work& work) { painter.sharded->run_pass({}, false, work); }));
+        [&](const nn::PassRunner::Work& work) { generator.sharded->run_pass({}, false, work); }));
   } catch (const NonFiniteError&) {
     fault = std::current_exception();
   }
-  painter.sharded->settle();
-  context.world.together([&] {
+  generator.sharded->synchronize();
+  context.world.run_or_fail_all([&] {
     if (fault) std::rethrow_exception(fault);
   });
   return tokens;
 }
 
 /// This rank's share, in as many batches as the busiest rank has.
-std::vector<Requests> own_batches(const Painter& painter, Requests requests) {
-  const comm::World& world = painter.context.world;
+std::vector<Requests> own_batches(const ImageGenerator& generator, Requests requests) {
+  const comm::World& world = generator.context.world;
   const comm::Range own = world.share_of(std::ssize(requests));
   const int64_t most = comm::share_of(std::ssize(requests), 0, world.size()).count;
   std::vector<Requests> batches;
-  for (int64_t done = 0; done < most; done += painter.batch_size) {
+  for (int64_t done = 0; done < most; done += generator.batch_size) {
     const int64_t first = std::min(done, own.count);
-    batches.push_back(requests.subspan(own.first + first, std::min(painter.batch_size, own.count - first)));
+    batches.push_back(requests.subspan(own.first + first, std::min(generator.batch_size, own.count - first)));
   }
   return batches;
 }
 
-void put_pictures(const Painter& painter, Requests requests, std::span<const int32_t> codes,
+void put_pictures(const ImageGenerator& generator, Requests requests, std::span<const int32_t> codes,
                   MessageWriter& message) {
-  const int64_t length = painter.model.config().layout.image_length();
-  const PictureCodec& codec = painter.vae.codec();
+  const int64_t length = generator.model.config().layout.image_length();
+  const PictureCodec& codec = generator.vae.codec();
   const std::vector<io::Picture> pictures = codec.to_pictures(codec.decode(codes));
   std::vector<std::string> captions;
   for (const PictureRequest& request : requests) captions.push_back(request.caption);
-  const std::vector<float> scores = painter.score ? painter.score(captions, pictures) : std::vector<float>();
+  const std::vector<float> scores =
+      generator.score ? generator.score(captions, pictures) : std::vector<float>();
   for (int64_t index = 0; index < std::ssize(pictures); ++index) {
     message.put(codes.subspan(index * length, length));
     message.put(pictures[index].pixels);
-    if (painter.score) message.put(scores[index]);
+    if (generator.score) message.put(scores[index]);
   }
 }
 
 }  // namespace
 
-std::vector<DrawnPicture> Painter::draw(Requests requests) const {
+std::vector<DrawnPicture> ImageGenerator::draw(Requests requests) const {
   MessageWriter message;
   for (const Requests batch : own_batches(*this, requests)) {
     const std::vector<int32_t> codes = sample(*this, batch, models::sample_codes);
-    context.world.together([&] {
+    context.world.run_or_fail_all([&] {
       if (!batch.empty()) put_pictures(*this, batch, codes, message);
     });
   }
@@ -99,7 +101,7 @@ std::vector<DrawnPicture> Painter::draw(Requests requests) const {
   return drawn;
 }
 
-std::vector<int32_t> Painter::complete(Requests requests) const {
+std::vector<int32_t> ImageGenerator::complete(Requests requests) const {
   std::string own;
   for (const Requests batch : own_batches(*this, requests)) {
     own += comm::to_bytes(sample(*this, batch, models::complete_text));

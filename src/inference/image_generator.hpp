@@ -23,7 +23,7 @@ struct DrawnPicture {
 };
 
 /// From text to pictures, for previews and for `generate`. Each rank draws its share of all requests.
-struct Painter {
+struct ImageGenerator {
   using Scorer =
       std::function<std::vector<float>(std::span<const std::string>, std::span<const io::Picture>)>;
 

@@ -79,7 +79,7 @@ bool ends_within_a_line(const fs::path& list) {
 
 }  // namespace
 
-std::vector<int64_t> Gallery::first_indices(const Options& options, std::span<const Prompt> prompts) {
+std::vector<int64_t> ImageWriter::first_indices(const Options& options, std::span<const Prompt> prompts) {
   std::map<std::string, int64_t> next;
   for (const Prompt& prompt : prompts) next[text_of(prompt.text)] = 0;
   if (const fs::path list = options.folder / kListName; io::path_exists(list)) {
@@ -103,11 +103,11 @@ std::vector<int64_t> Gallery::first_indices(const Options& options, std::span<co
   return indices;
 }
 
-Gallery::Gallery(Options options, std::span<const Prompt> prompts)
+ImageWriter::ImageWriter(Options options, std::span<const Prompt> prompts)
     : options_(std::move(options)), prompts_(prompts) {}
 
-void Gallery::open() {
-  blaming("output", [&] { io::create_folder(options_.folder); });
+void ImageWriter::open() {
+  with_error_context("output", [&] { io::create_folder(options_.folder); });
   for (const fs::path& entry : io::list_folder(options_.folder)) {
     const std::string name = entry.filename();
     int32_t number = -1;
@@ -115,11 +115,11 @@ void Gallery::open() {
     if (name.ends_with(".png")) next_number_ = std::max(next_number_, int64_t{number} + 1);
   }
   const fs::path list = options_.folder / kListName;
-  blaming("output", [&] { list_ = io::open_to_write(list, std::ios::app); });
+  with_error_context("output", [&] { list_ = io::open_to_write(list, std::ios::app); });
   if (ends_within_a_line(list)) list_ << '\n';
 }
 
-void Gallery::add(DrawnPicture drawn) {
+void ImageWriter::add(DrawnPicture drawn) {
   if (!list_.is_open()) open();
   const int64_t index = added_ % options_.drawn_per_prompt;
   Entry entry{added_++ / options_.drawn_per_prompt, index, std::move(drawn)};
@@ -135,7 +135,7 @@ void Gallery::add(DrawnPicture drawn) {
 }
 
 // The file is created here, since another job may be writing to the same folder.
-std::string Gallery::claim_name(const std::string& caption) {
+std::string ImageWriter::claim_name(const std::string& caption) {
   while (true) {
     std::string name = file_name(next_number_++, caption);
     const fs::path path = options_.folder / name;
@@ -145,7 +145,7 @@ std::string Gallery::claim_name(const std::string& caption) {
   }
 }
 
-void Gallery::write(Entry entry, int64_t place) {
+void ImageWriter::write(Entry entry, int64_t place) {
   const Prompt& prompt = prompts_[entry.prompt];
   const std::string file = claim_name(prompt.caption());
   io::write_png(options_.folder / file, entry.drawn.picture);
@@ -171,7 +171,7 @@ void Gallery::write(Entry entry, int64_t place) {
   sheet_.back().pictures.push_back(std::move(entry.drawn.picture));
 }
 
-fs::path Gallery::finish(Console& console) {
+fs::path ImageWriter::finish(Console& console) {
   fs::path sheet = options_.folder / "sheet.png";
   if (io::path_exists(sheet)) keep_aside(sheet, console);
   io::write_png(sheet, io::contact_sheet(sheet_));

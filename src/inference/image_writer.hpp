@@ -11,7 +11,7 @@ namespace dalle {
 
 /// The output folder of `generate`, for rank 0: PNG files, images.jsonl and sheet.png. Nothing is
 /// overwritten: numbers go on from the files there, the list grows, and an earlier sheet is renamed.
-class Gallery {
+class ImageWriter {
  public:
   struct Options {
     std::filesystem::path folder;
@@ -28,7 +28,7 @@ class Gallery {
   static std::vector<int64_t> first_indices(const Options& options, std::span<const Prompt> prompts);
 
   /// Touches nothing on disk until the first picture is written. The prompts must outlive it.
-  Gallery(Options options, std::span<const Prompt> prompts);
+  ImageWriter(Options options, std::span<const Prompt> prompts);
 
   /// Takes every picture of the first prompt, then of the second, and so on.
   void add(DrawnPicture drawn);

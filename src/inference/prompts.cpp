@@ -43,7 +43,7 @@ std::vector<Prompt> read_prompts(const Context& context, const config::Settings&
     MessageWriter message;
     context.world.on_root([&] {
       const std::string encoding = data_encoding(settings);
-      blaming("generate.prompts_file", [&] {
+      with_error_context("generate.prompts_file", [&] {
         for (const std::string& line : read_prompts_file(settings.path("generate.prompts_file"), encoding))
           message.put(line);
       });
@@ -73,11 +73,11 @@ void encode_prompts(Console& console, const data::TextTokenizer* tokenizer, int6
     console.notice(format_count(too_long - kLongPromptsNamed) + " more prompt(s) are cut in the same way");
 }
 
-void complete_prompts(const Painter& painter, const data::TextTokenizer& tokenizer, rng::Key seed,
+void complete_prompts(const ImageGenerator& generator, const data::TextTokenizer& tokenizer, rng::Key seed,
                       std::vector<Prompt>& prompts) {
-  const int64_t length = painter.model.config().layout.text_length;
-  const int64_t round = painter.batch_size * painter.context.world.size();
-  Console& console = painter.context.console;
+  const int64_t length = generator.model.config().layout.text_length;
+  const int64_t round = generator.batch_size * generator.context.world.size();
+  Console& console = generator.context.console;
   console.start_progress("prompt", std::ssize(prompts));
   for (int64_t first = 0; first < std::ssize(prompts); first += round) {
     const auto some = std::span(prompts).subspan(first, std::min(round, std::ssize(prompts) - first));
@@ -85,7 +85,7 @@ void complete_prompts(const Painter& painter, const data::TextTokenizer& tokeniz
     for (const Prompt& prompt : some) {
       requests.push_back(prompt.request(length, rng::derive(rng::derive(seed, "completion"), prompt.text)));
     }
-    const std::vector<int32_t> texts = painter.complete(requests);
+    const std::vector<int32_t> texts = generator.complete(requests);
     for (int64_t index = 0; index < std::ssize(some); ++index) {
       // A model may have more ids than its tokenizer.
       const auto row = std::span(texts).subspan(index * length, length);

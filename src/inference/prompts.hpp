@@ -26,7 +26,7 @@ void encode_prompts(Console& console, const data::TextTokenizer* tokenizer, int6
                     std::vector<Prompt>& prompts);
 
 /// Lets the model continue each prompt. The result depends only on the seed and the prompt. Collective.
-void complete_prompts(const Painter& painter, const data::TextTokenizer& tokenizer, rng::Key seed,
+void complete_prompts(const ImageGenerator& generator, const data::TextTokenizer& tokenizer, rng::Key seed,
                       std::vector<Prompt>& prompts);
 
 }  // namespace dalle

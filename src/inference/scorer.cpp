@@ -71,7 +71,7 @@ void ClipScorer::require_room_for(const Context& context, const std::string& sub
   CountingDevice uncounted;
   nn::LocalUnits weights(uncounted, weights_->precision(), weights_->parameters());
   nn::Pass pass(device, weights);
-  rehearse_clip(model_, pass, samples);
+  dry_run_clip(model_, pass, samples);
   require_room(context, subject, device.peak_bytes(),
                host_bytes + data::PixelBuffers::kHeldOnHost * samples * shape_.elements());
 }

@@ -216,10 +216,10 @@ Var with_gradient_rescaling(Pass& pass, const Var& x, const Parameter& scale,
     pass.record(trained, [&pass, stream, trained, squares, limit, inverse] {
       Device& device = pass.device();
       const Tensor d_stream = stream.take(device);
-      device.run(ops::Boost{d_stream, squares, limit, inverse});
+      device.run(ops::Rescale{d_stream, squares, limit, inverse});
       stream.add(device, d_stream);
       for (const Parameter& parameter : trained)
-        device.run(ops::Boost{pass.gradient(parameter), squares, limit, inverse});
+        device.run(ops::Rescale{pass.gradient(parameter), squares, limit, inverse});
     });
   };
   record_rescaling(x.gradient, true);

@@ -67,7 +67,7 @@ PlannedModel planned_dalle(config::Settings& settings, int ranks) {
   const auto model = std::make_shared<models::Dalle>(dalle_config(settings));
   const models::DalleConfig& config = model->config();
   return {.owner = model,
-          .workload = {&model->parameters(), std::bind_front(rehearse_dalle, config)},
+          .workload = {&model->parameters(), std::bind_front(dry_run_dalle, config)},
           .loader_bytes =
               tokens ? tokens->held_bytes(ceil_div<int64_t>(settings.integer("train.batch_size"), ranks)) : 0,
           .training_samples = tokens ? std::optional(tokens->training_samples()) : std::nullopt,
@@ -78,22 +78,22 @@ PlannedModel planned_dalle(config::Settings& settings, int ranks) {
 
 PlannedModel planned_vae(const config::Settings& settings) {
   const auto model = std::make_shared<models::DiscreteVae>(vae_config(settings));
-  const auto rehearse = [model](nn::Pass& pass, int64_t samples, const LossTotals& totals) {
+  const auto dry_run = [model](nn::Pass& pass, int64_t samples, const LossTotals& totals) {
     const models::VaeConfig& config = model->config();
-    model->loss(pass, data::rehearsal_pixels(pass, samples, config.image_size, config.channels), 1,
+    model->loss(pass, data::dry_run_pixels(pass, samples, config.image_size, config.channels), 1,
                 totals.term(0, 1), totals.term(1, 1));
   };
-  return {.owner = model, .workload = {&model->parameters(), rehearse}};
+  return {.owner = model, .workload = {&model->parameters(), dry_run}};
 }
 
 PlannedModel planned_clip(const config::Settings& settings, int ranks) {
   const auto model = std::make_shared<models::Clip>(clip_config(settings));
   const models::ClipConfig& config = model->config();
-  const auto rehearse = [model](nn::Pass& pass, int64_t samples, const LossTotals&) {
-    rehearse_clip(*model, pass, samples);
+  const auto dry_run = [model](nn::Pass& pass, int64_t samples, const LossTotals&) {
+    dry_run_clip(*model, pass, samples);
   };
   return {.owner = model,
-          .workload = {&model->parameters(), rehearse,
+          .workload = {&model->parameters(), dry_run,
                        ContrastiveLoss::bytes(settings.integer("train.batch_size"), ranks, config.dim_latent),
                        true}};
 }
@@ -121,8 +121,8 @@ void record_token_format(const io::TokenFormat& format, config::Settings& settin
   if (!settings.has("text.max_length")) settings.set("text.max_length", format.text_length);
 }
 
-void rehearse_dalle(const models::DalleConfig& config, nn::Pass& pass, int64_t samples,
-                    const LossTotals& totals) {
+void dry_run_dalle(const models::DalleConfig& config, nn::Pass& pass, int64_t samples,
+                   const LossTotals& totals) {
   // A model of its own, since a model keeps tables on the device of its first pass. The tape keeps it until
   // the backward pass has ended.
   const auto model = std::make_shared<models::Dalle>(config);

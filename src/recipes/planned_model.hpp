@@ -19,8 +19,8 @@ constexpr int64_t kPreviewsPerPrompt = 4;
 void record_token_format(const io::TokenFormat& format, config::Settings& settings);
 
 /// A forward pass on made-up samples, for a dry run.
-void rehearse_dalle(const models::DalleConfig& config, nn::Pass& pass, int64_t samples,
-                    const LossTotals& totals);
+void dry_run_dalle(const models::DalleConfig& config, nn::Pass& pass, int64_t samples,
+                   const LossTotals& totals);
 
 /// What `plan` knows of a training task's model, with no device and no other rank.
 struct PlannedModel {

@@ -40,7 +40,7 @@ std::optional<std::string> open_gpu(const comm::World& world, Backend& backend) 
   std::vector<comm::Gpu> visible;
   const auto attempt = [&](const std::function<void()>& work) -> std::optional<std::string> {
     try {
-      world.together(work);
+      world.run_or_fail_all(work);
     } catch (const comm::SharedFailure& failure) {
       backend.device.reset();
       return failure.reason;
@@ -71,7 +71,7 @@ void add_host_beside_gpu(const comm::World& world, Backend& backend) {
     }
     return pinned;
   };
-  world.together(
+  world.run_or_fail_all(
       [&] { backend.host = make_host_device({backend.threads, world.local_size(), std::move(pin)}); });
   backend.device->set_host(*backend.host);
 }
@@ -109,7 +109,7 @@ Backend open_backend(const comm::World& world, const BackendOptions& options) {
     return backend;
   }
 
-  world.together([&] { backend.device = make_host_device({backend.threads, world.local_size()}); });
+  world.run_or_fail_all([&] { backend.device = make_host_device({backend.threads, world.local_size()}); });
   backend.clock = std::make_unique<timeline::HostClock>();
   backend.collectives = comm::make_mpi_collectives(world, *backend.device);
   return backend;

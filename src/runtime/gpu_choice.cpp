@@ -80,7 +80,7 @@ const comm::CudaModule& load_cuda_module() {
 int choose_gpu(const comm::World& world, const std::vector<comm::Gpu>& visible) {
   const int gpu = world.local_rank() % static_cast<int>(visible.size());
   const std::vector<std::string> taken = world.all_gather_on_node(visible[gpu].uuid);
-  world.together([&] {
+  world.run_or_fail_all([&] {
     const auto first = std::find(taken.begin(), taken.end(), visible[gpu].uuid);
     const auto second = std::find(first + 1, taken.end(), visible[gpu].uuid);
     if (second == taken.end()) return;

@@ -13,7 +13,7 @@ void in_turns(const Context& context, std::string_view label, int64_t total, int
   for (int64_t done = 0; done < total;) {
     const int64_t first = done + world.rank() * batch;
     MessageWriter message;
-    world.together([&] {
+    world.run_or_fail_all([&] {
       if (first < total) work({first, std::min(batch, total - first)}, message);
     });
     for (const std::string& bytes : world.all_gather(message.bytes())) {

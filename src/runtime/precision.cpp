@@ -23,8 +23,8 @@ DType choose_precision(const Context& context, const config::Settings& settings,
 
 void try_attention(const Context& context, int64_t dim_head) {
   Device& device = context.device();
-  context.world.together([&] {
-    blaming("model.dim_head", [&] {
+  context.world.run_or_fail_all([&] {
+    with_error_context("model.dim_head", [&] {
       device.run(ops::Attention{.qkv = device.zeros(DType::fp32, 1, 3 * dim_head),
                                 .out = device.empty(DType::fp32, 1, dim_head),
                                 .log_sum_exp = device.empty(DType::fp32, 1, 1),

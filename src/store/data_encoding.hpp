@@ -12,7 +12,7 @@ namespace dalle {
 inline std::string data_encoding(const config::Settings& settings) {
   constexpr const char* kKey = "data.encoding";
   std::string encoding = settings.has(kKey) ? settings.text(kKey) : "";
-  blaming(kKey, [&] { const TextDecoder known(encoding); });
+  with_error_context(kKey, [&] { const TextDecoder known(encoding); });
   return encoding;
 }
 

@@ -68,7 +68,7 @@ StoredModel open_model(const Context& context, const fs::path& path, const fs::p
   context.world.on_root([&] { chosen = needs_import(path) ? path : checkpoint_at(path); });
   chosen = context.world.broadcast(chosen);
   std::optional<StoredModel> model;
-  context.world.together([&] {
+  context.world.run_or_fail_all([&] {
     model = read_model(chosen, vae_config);
     // Other formats have no checksum for each range that a rank reads, so one rank checks the whole.
     if (context.world.is_root() && model->checkpoint.view() != nullptr) model->checkpoint.verify();
@@ -103,7 +103,7 @@ std::optional<StoredModel> open_carried_vae(const Context& context, const Stored
   context.world.on_root([&] { carries = model.carries_vae() ? "yes" : ""; });
   if (context.world.broadcast(carries).empty()) return std::nullopt;
   std::optional<StoredModel> vae;
-  context.world.together([&] { vae = read_carried_vae(model, vae_config); });
+  context.world.run_or_fail_all([&] { vae = read_carried_vae(model, vae_config); });
   return vae;
 }
 

@@ -45,7 +45,7 @@ std::unique_ptr<data::PictureSource> open_shared_source(const Context& context,
   const data::Ranks ranks{world.rank(), world.size(),
                           [&](std::string bytes) { return world.broadcast(std::move(bytes)); },
                           [&](std::string_view bytes) { return world.gather(bytes); },
-                          [&](const data::Ranks::Work& work) { world.together(work); }};
+                          [&](const data::Ranks::Work& work) { world.run_or_fail_all(work); }};
   auto source = data::open_picture_source(source_options(context, settings, captions), ranks);
   if (const std::string notice = source->notice(); !notice.empty()) context.console.notice(notice);
   return source;
@@ -102,7 +102,7 @@ void BadSampleWatch::report() {
   for (const data::BadSample& bad : std::exchange(unreported_, {})) put_bad_sample(message, bad);
   const std::vector<std::string> messages = context_.world.all_gather(message.bytes());
   // As a failure that all ranks share, it lets a save that is under way finish.
-  context_.world.together([&] {
+  context_.world.run_or_fail_all([&] {
     for (const std::string& bytes : messages) {
       for (MessageReader reader(bytes); !reader.empty();) count(take_bad_sample(reader));
     }

@@ -23,9 +23,9 @@ void try_towers(const Context& context, const models::ClipConfig& config) {
     try_attention(context, config.head_dim(tower));
 }
 
-void rehearse_clip(const models::Clip& model, nn::Pass& pass, int64_t samples) {
+void dry_run_clip(const models::Clip& model, nn::Pass& pass, int64_t samples) {
   const models::ClipConfig& config = model.config();
-  const Tensor pixels = data::rehearsal_pixels(pass, samples, config.image_size, config.channels);
+  const Tensor pixels = data::dry_run_pixels(pass, samples, config.image_size, config.channels);
   const nn::Var text = model.scaled_text_embeddings(
       pass, std::vector<int32_t>(samples * config.text_length, config.end_token == 1 ? 0 : 1));
   model.picture_embeddings(pass, pixels);

@@ -75,7 +75,7 @@ struct BatchPlan {
 };
 
 /// All that the one training loop needs to know of a model and its data.
-class Course : public Objective {
+class Recipe : public Objective {
  public:
   virtual int64_t training_samples() const = 0;
   virtual const TrainingData& training_data() const = 0;
@@ -87,7 +87,7 @@ class Course : public Objective {
   virtual const ImageTokenizer* vae() const { return nullptr; }
 
   /// A forward pass on made-up samples, for a dry run.
-  virtual void rehearse(nn::Pass& pass, int64_t samples, const LossTotals& totals) const = 0;
+  virtual void dry_run(nn::Pass& pass, int64_t samples, const LossTotals& totals) const = 0;
   /// What a step holds on each device beside its passes, whatever the micro-batch.
   virtual int64_t batch_bytes(int64_t /*batch_size*/, int /*ranks*/) const { return 0; }
   /// Loads the first samples, once they are known to fit and before anything is written. Collective.

@@ -39,13 +39,13 @@ void check_spares_the_run(const config::Settings& settings, const fs::path& file
 
 }  // namespace
 
-void check_run_export(const Context& context, const config::Settings& settings, const Course* course) {
+void check_run_export(const Context& context, const config::Settings& settings, const Recipe* recipe) {
   if (!settings.has(kExport)) return;
   ModelOutline model{settings};
-  if (course != nullptr) model.tokenizer = course->tokenizer();
-  if (course != nullptr && course->vae() != nullptr) model.vae = &course->vae()->attributes();
+  if (recipe != nullptr) model.tokenizer = recipe->tokenizer();
+  if (recipe != nullptr && recipe->vae() != nullptr) model.vae = &recipe->vae()->attributes();
   context.world.on_root([&] {
-    blaming(kExport, [&] {
+    with_error_context(kExport, [&] {
       check_spares_the_run(settings, settings.path(kExport));
       for (const std::string& note : plan_export(model, settings.path(kExport), IfExists::set_aside).notes)
         context.console.notice(note);

@@ -30,9 +30,9 @@ std::shared_ptr<std::byte> memory_if_granted(int64_t bytes) {
 
 }  // namespace
 
-Saver::Saver(const Context& context, zero::Engine& engine, Course& course, io::RunFolder folder,
+Saver::Saver(const Context& context, zero::Engine& engine, Recipe& recipe, io::RunFolder folder,
              const StoredModel* resumed)
-    : context_(context), engine_(engine), course_(course), folder_(std::move(folder)) {
+    : context_(context), engine_(engine), recipe_(recipe), folder_(std::move(folder)) {
   const auto node_bytes = static_cast<double>(zero::StateWriter::snapshot_size(engine) * sizeof(float)) *
                           context.world.local_size();
   const bool measured = resumed != nullptr && resumed->checkpoint.has_attribute(kSaveSeconds) &&
@@ -42,7 +42,7 @@ Saver::Saver(const Context& context, zero::Engine& engine, Course& course, io::R
 
 // The memory is kept and touched ahead of time: a copy into fresh pages takes several times as long.
 void Saver::reserve_snapshot() {
-  engine_.settle();
+  engine_.synchronize();
   const int64_t size = zero::StateWriter::snapshot_size(engine_);
   if (has_room_for_snapshot(context_, engine_))
     snapshot_memory_ = memory_if_granted(size * int64_t{sizeof(float)});
@@ -81,7 +81,7 @@ void Saver::finish() {
 }
 
 void Saver::pause_for(const std::function<void()>& work) {
-  engine_.settle();
+  engine_.synchronize();
   const Clock::time_point start = Clock::now();
   try {
     work();
@@ -106,8 +106,8 @@ void Saver::begin(Request request) {
 
   const std::filesystem::path staging = folder_.staging_folder(save.request.step);
   context_.world.on_root([&] { folder_.begin_save(save.request.step); });
-  course_.training_data().record(staging, newest_, save.contents);
-  course_.complete_checkpoint(staging, newest_, save.contents);
+  recipe_.training_data().record(staging, newest_, save.contents);
+  recipe_.complete_checkpoint(staging, newest_, save.contents);
   zero::StateWriter& writer = save.writer.emplace(engine_, staging);
   if (save.request.in_background) {
     snapshot_touched_.wait();
@@ -131,7 +131,7 @@ void Saver::start(std::function<void()> work) {
 
 void Saver::complete_phase() {
   Pending& save = *pending_;
-  context_.world.together([&] { save.working_seconds += phase_.get(); });
+  context_.world.run_or_fail_all([&] { save.working_seconds += phase_.get(); });
   save.working_seconds = context_.world.max(save.working_seconds);
   if (!save.writer) return;
 

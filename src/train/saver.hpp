@@ -24,7 +24,7 @@ class Saver {
   };
 
   /// `resumed` is the checkpoint that the run continues from, if any.
-  Saver(const Context& context, zero::Engine& engine, Course& course, io::RunFolder folder,
+  Saver(const Context& context, zero::Engine& engine, Recipe& recipe, io::RunFolder folder,
         const StoredModel* resumed);
 
   /// Sets memory aside for snapshots if there is room; without it, every save is waited for. Call it after a
@@ -63,7 +63,7 @@ class Saver {
 
   const Context& context_;
   zero::Engine& engine_;
-  Course& course_;
+  Recipe& recipe_;
   io::RunFolder folder_;
   std::optional<std::filesystem::path> newest_;
   double seconds_to_save_ = 0;

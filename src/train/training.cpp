@@ -40,35 +40,35 @@ std::string metric_text(const Metric& metric) {
 
 class Training {
  public:
-  Training(const Context& context, const config::Settings& settings, Course& course)
+  Training(const Context& context, const config::Settings& settings, Recipe& recipe)
       : context_(context),
         settings_(settings),
         recorded_settings_(config::with_absolute_paths(settings).to_toml()),
-        course_(course),
+        recipe_(recipe),
         folder_(settings.path("output")),
         skips_(settings),
         stop_(context, settings, folder_.stop_file()),
-        engine_(context.world, context.device(), context.collectives(), course.parameters(),
+        engine_(context.world, context.device(), context.collectives(), recipe.parameters(),
                 engine_options(settings)) {}
 
   /// Returns the checkpoint that the run ends with.
   fs::path run(RunHistory& history) {
     load(history);
-    last_step_ = last_step(settings_, course_.training_samples(), position_);
+    last_step_ = last_step(settings_, recipe_.training_samples(), position_);
     if (position_.step >= last_step_) {
       context_.console.info(folder_.root().string() + " has already reached step " +
                             std::to_string(position_.step) + "; raise train.steps or train.epochs to go on");
       return history.resumed()->checkpoint.folder();
     }
-    options_ = step_options(settings_, course_.training_samples(), last_step_);
-    stepper_.emplace(engine_, course_, options_);
+    options_ = step_options(settings_, recipe_.training_samples(), last_step_);
+    stepper_.emplace(engine_, recipe_, options_);
     if (const StoredModel* resumed = history.resumed()) resume(*resumed, options_.schedule.decay);
     if (inherits_optimizer(settings_, history.initial()))
       stepper_->inherit_updates(history.initial()->checkpoint);
     open_run_folder(history);
     announce();
 
-    saver_.emplace(context_, engine_, course_, folder_, history.resumed());
+    saver_.emplace(context_, engine_, recipe_, folder_, history.resumed());
     schedule_.emplace(settings_, history.milestones());
     first_step_ = position_.step + 1;
     peak_memory_bytes_ = context_.device().peak_bytes();
@@ -93,7 +93,7 @@ class Training {
         return;
       } catch (const InputError& error) {
         history.fall_back(error.what());
-        history.check_changes(settings_, course_.training_data().fingerprint());
+        history.check_changes(settings_, recipe_.training_data().fingerprint());
       }
     }
     set_initial_weights(context_, settings_, history.initial(), engine_);
@@ -116,14 +116,14 @@ class Training {
   void open_run_folder(RunHistory& history) {
     const fs::path record = folder_.input_file();
     context_.world.on_root([&] {
-      blaming("output", [&] {
+      with_error_context("output", [&] {
         history.take_over_folder();
         keep_users_files(folder_, settings_, context_.console);
         write_record(folder_, "# Written by " + context_.version + ".\n" + recorded_settings_);
       });
       context_.console.attach_log(folder_.log_file());
     });
-    context_.world.together([&] {
+    context_.world.run_or_fail_all([&] {
       if (io::path_exists(record)) return;
       throw InputError("output: " + context_.world.name() + " does not see " + record.string() +
                        "; all nodes must share the run folder");
@@ -132,10 +132,10 @@ class Training {
   }
 
   void announce() const {
-    context_.console.info(format_short_count(course_.parameters().count()) + " parameters in " +
+    context_.console.info(format_short_count(recipe_.parameters().count()) + " parameters in " +
                           settings_.text("train.precision") + ", ZeRO stage " +
                           std::to_string(settings_.integer("zero.stage")) + "; " +
-                          format_count(course_.training_samples()) + " samples in batches of " +
+                          format_count(recipe_.training_samples()) + " samples in batches of " +
                           std::to_string(options_.batch_size) + ", " +
                           std::to_string(options_.micro_batch_size) +
                           " at a time on a rank; all settings are in " + folder_.input_file().string());
@@ -169,7 +169,7 @@ class Training {
     } else if (position_.step >= first_step_) {
       return;
     }
-    course_.start_loading({position_.samples + skipped_.samples, options_.batch_size,
+    recipe_.start_loading({position_.samples + skipped_.samples, options_.batch_size,
                            context_.world.share_of(options_.batch_size), last_step_ - position_.step});
   }
 
@@ -177,7 +177,7 @@ class Training {
     context_.world.note(position_.step + 1, "training");
     seek_next_batch();
     position_ = {position_.step + 1, position_.samples + options_.batch_size};
-    const bool validates = course_.training_data().validation_samples() > 0 && is_due("train.validate_every");
+    const bool validates = recipe_.training_data().validation_samples() > 0 && is_due("train.validate_every");
     const bool logs = validates || is_due("train.log_every");
 
     const Clock::time_point start = Clock::now();
@@ -233,7 +233,7 @@ class Training {
         {"samples_per_second", static_cast<double>(options_.batch_size) / seconds},
         {"model_flops_per_second", result.model_flops / seconds},
         {"peak_memory_bytes", result.peak_memory_bytes},
-        {"epoch", static_cast<double>(position_.samples) / static_cast<double>(course_.training_samples())},
+        {"epoch", static_cast<double>(position_.samples) / static_cast<double>(recipe_.training_samples())},
         {"batch", position_.step + skipped_.batches},
         {"checkpoint_pause_seconds", paused - std::exchange(pause_logged_, paused)}};
     metrics.insert(metrics.end(), result.details.begin(), result.details.end());
@@ -304,7 +304,7 @@ class Training {
                               {stored::kConfig, recorded_settings_},
                               {stored::kKind, model_kind(settings_.task())},
                               {stored::kDataPosition, position_.samples},
-                              {stored::kDataFingerprint, course_.training_data().fingerprint()},
+                              {stored::kDataFingerprint, recipe_.training_data().fingerprint()},
                               {stored::kLastStep, last_step_},
                               {stored::kMilestones, milestones_text(schedule_->retention().earlier)},
                               {stored::kRanks, int64_t{context_.world.size()}}};
@@ -315,10 +315,10 @@ class Training {
 
   void validate(std::vector<Metric>& metrics) {
     context_.world.note(position_.step, "validating");
-    engine_.settle();
-    const int64_t samples = course_.training_data().validation_samples();
+    engine_.synchronize();
+    const int64_t samples = recipe_.training_data().validation_samples();
     std::string line;
-    for (const Metric& metric : course_.validate({engine_, samples, options_.micro_batch_size})) {
+    for (const Metric& metric : recipe_.validate({engine_, samples, options_.micro_batch_size})) {
       line += (line.empty() ? "" : ", ") + metric.name + " " + metric_text(metric);
       metrics.push_back({"validation_" + metric.name, metric.value});
     }
@@ -327,14 +327,14 @@ class Training {
 
   void preview() {
     context_.world.note(position_.step, "drawing previews");
-    engine_.settle();
-    monitor_->show(course_.preview(engine_));
+    engine_.synchronize();
+    monitor_->show(recipe_.preview(engine_));
   }
 
   const Context& context_;
   const config::Settings& settings_;
   std::string recorded_settings_;
-  Course& course_;
+  Recipe& recipe_;
   io::RunFolder folder_;
   SkippedBatches skips_;
   StopRequest stop_;
@@ -356,16 +356,16 @@ class Training {
 
 }  // namespace
 
-void train(const Context& context, config::Settings& settings, RunHistory& history, Course& course) {
+void train(const Context& context, config::Settings& settings, RunHistory& history, Recipe& recipe) {
   if (const StoredModel* resumed = history.resumed()) {
-    history.check_changes(settings, course.training_data().fingerprint(), course.training_data().change());
-    course.check_vocabularies(*resumed);
+    history.check_changes(settings, recipe.training_data().fingerprint(), recipe.training_data().change());
+    recipe.check_vocabularies(*resumed);
   }
-  if (const StoredModel* initial = history.initial()) course.check_vocabularies(*initial);
-  check_run_export(context, settings, &course);
-  fit_to_device(context, settings, history, course);
-  course.try_data();
-  const fs::path checkpoint = Training(context, settings, course).run(history);
+  if (const StoredModel* initial = history.initial()) recipe.check_vocabularies(*initial);
+  check_run_export(context, settings, &recipe);
+  fit_to_device(context, settings, history, recipe);
+  recipe.try_data();
+  const fs::path checkpoint = Training(context, settings, recipe).run(history);
   export_run(context, settings, checkpoint);
 }
 

@@ -6,7 +6,7 @@
 namespace dalle {
 
 /// The one training loop: starts or continues the run in `output`, and logs, validates, previews and saves.
-/// `settings` already holds what the course derived from its data. Throws StoppedEarly when asked to stop.
-void train(const Context& context, config::Settings& settings, RunHistory& history, Course& course);
+/// `settings` already holds what the recipe derived from its data. Throws StoppedEarly when asked to stop.
+void train(const Context& context, config::Settings& settings, RunHistory& history, Recipe& recipe);
 
 }  // namespace dalle

@@ -78,7 +78,7 @@ std::string chosen_sizes(const config::Settings& settings) {
 }  // namespace
 
 void fit_to_device(const Context& context, config::Settings& settings, const RunHistory& history,
-                   Course& course) {
+                   Recipe& recipe) {
   settings.set("train.precision", name_of(choose_precision(context, settings, "train.precision")));
   RunSetup setup = run_setup(settings, context.world.size(), context.backend.on_gpu);
   zero::connect_groups(context.collectives(), setup.layout);
@@ -89,8 +89,8 @@ void fit_to_device(const Context& context, config::Settings& settings, const Run
         "a rank has one thread for the offloaded update, which the GPUs will wait for; give ranks more cores "
         "with srun --cpus-per-task or mpirun --bind-to none");
   }
-  const Workload workload{&course.parameters(), std::bind_front(&Course::rehearse, &course),
-                          course.batch_bytes(setup.batch_size, context.world.size())};
+  const Workload workload{&recipe.parameters(), std::bind_front(&Recipe::dry_run, &recipe),
+                          recipe.batch_bytes(setup.batch_size, context.world.size())};
   const auto fits = [&](int64_t size) {
     setup.micro_batch_size = size;
     return !shortfall(training_bytes(workload, setup, limits), limits, setup.on_gpu);

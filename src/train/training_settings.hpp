@@ -16,7 +16,7 @@ struct RunPosition {
 /// Fills in train.precision and train.micro_batch_size where they are left open, and refuses what the device
 /// cannot do or hold. Collective.
 void fit_to_device(const Context& context, config::Settings& settings, const RunHistory& history,
-                   Course& course);
+                   Recipe& recipe);
 
 /// Refuses what fit_to_device would, for a run whose data is not there yet. Collective.
 void check_fit(const Context& context, config::Settings settings, const Workload& workload);

@@ -87,12 +87,12 @@ void for_each_block(comm::Range range, std::vector<float>& staging, const Move& 
 
 StateWriter::StateWriter(Engine& engine, std::filesystem::path folder)
     : engine_(engine), folder_(std::move(folder)) {
-  engine.settle();
+  engine.synchronize();
   const comm::World& world = engine.world();
   const std::string first_on_node = world.all_gather_on_node(std::to_string(world.rank())).front();
   const std::vector<int> shards = io::assign_shards(world.all_gather(first_on_node));
   const int shard = shards[world.rank()];
-  world.together([&] {
+  world.run_or_fail_all([&] {
     if (std::ranges::find(shards, shard) - shards.begin() != world.rank()) return;
     const std::vector<Entry> entries = entries_of(engine, Load::everything);
     std::vector<io::FlatRange> ranges;
@@ -103,7 +103,7 @@ StateWriter::StateWriter(Engine& engine, std::filesystem::path folder)
     }
     io::create_shard(folder_, shard, tensors_of(entries), ranges);
   });
-  world.together([&] { shard_.emplace(folder_, shard); });
+  world.run_or_fail_all([&] { shard_.emplace(folder_, shard); });
 }
 
 int64_t StateWriter::snapshot_size(const Engine& engine) {
@@ -175,12 +175,12 @@ std::function<void()> StateWriter::gather_index(io::CheckpointContents contents)
 
 void save_state(Engine& engine, const std::filesystem::path& folder, io::CheckpointContents contents) {
   StateWriter writer(engine, folder);
-  engine.world().together([&] { writer.write_from_engine(); });
-  engine.world().together(writer.gather_index(std::move(contents)));
+  engine.world().run_or_fail_all([&] { writer.write_from_engine(); });
+  engine.world().run_or_fail_all(writer.gather_index(std::move(contents)));
 }
 
 io::TensorMap weights_of(Engine& engine) {
-  engine.settle();
+  engine.synchronize();
   io::TensorMap tensors;
   for (const Entry& entry : entries_of(engine, Load::weights)) {
     const auto read = [&engine, entry](int64_t first, std::span<float> values) {
@@ -194,8 +194,8 @@ io::TensorMap weights_of(Engine& engine) {
 }
 
 void load_state(Engine& engine, const io::CheckpointReader& checkpoint, Load what) {
-  engine.settle();
-  engine.world().together([&] {
+  engine.synchronize();
+  engine.world().run_or_fail_all([&] {
     std::vector<float> staging;
     for (const Entry& entry : entries_of(engine, what)) {
       const std::string& name = entry.info.name;

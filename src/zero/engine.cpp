@@ -67,7 +67,7 @@ Engine::Engine(const comm::World& world, Device& device, comm::Collectives& coll
              options.optimizer) {
   world_ = &world;
   if (options.offload.uses(Tier::disk))
-    world.together([&] { tiers_.open_swap_file(options.offload.folder); });
+    world.run_or_fail_all([&] { tiers_.open_swap_file(options.offload.folder); });
 }
 
 // Always on the device, whose random values may round differently from the host's.
@@ -103,7 +103,7 @@ void Engine::adopt_master_weights() {
   }
   run_in_tiles(tiers_, jobs);
   for (int unit = 0; unit < std::ssize(units_); ++unit) gatherer_.publish(unit);
-  settle();
+  synchronize();
 }
 
 comm::Range Engine::held(int unit) const {
@@ -173,7 +173,7 @@ void Engine::update(const optim::Update& update) {
   run_in_tiles(tiers_, jobs);
 }
 
-void Engine::settle() {
+void Engine::synchronize() {
   gatherer_.finish_transfers();
   device_.synchronize();
 }
@@ -216,7 +216,7 @@ std::unique_ptr<nn::UnitStore> Engine::resident_weights(DType precision) {
       collectives_.finish(collectives_.all_gather_in(layout_.group(), held, wholes.back()));
     }
   }
-  settle();
+  synchronize();
   return std::make_unique<nn::LocalUnits>(device_, precision, std::move(wholes));
 }
 

@@ -59,7 +59,7 @@ class Engine : public nn::UnitStore {
   void update(const optim::Update& update);
 
   /// Waits for all work. Call it before the ranks' hosts wait for each other outside a step.
-  void settle();
+  void synchronize();
 
   /// After end_step: the first tensor whose gradient is not finite, if any.
   std::optional<std::string> first_non_finite_gradient();
@@ -88,7 +88,7 @@ class Engine : public nn::UnitStore {
   std::vector<std::string> notices() const { return tiers_.notices(); }
   const StateBytes& state_bytes(Tier tier) const { return tiers_.kept(tier); }
 
-  /// For saving and loading, after `settle`; no other rank is involved. A rank holds the elements
+  /// For saving and loading, after `synchronize`; no other rank is involved. A rank holds the elements
   /// `held(unit)` of each kind of state, which include its own piece. `first` counts from the unit's start.
   const Placement& placement(int unit) const { return units_[unit].placement; }
   comm::Range held(int unit) const;

@@ -31,7 +31,7 @@ FreshGradient& GradientReducer::open(int unit) {
 void GradientReducer::recall_earlier_sum(int unit) {
   if (reducing_ && reducing_->unit == unit) finish_reduction();
   if (!progress_[unit].holds_sum) return;
-  while (std::ranges::find(leaving_, unit, &Departure::unit) != leaving_.end()) finish_departure();
+  while (std::ranges::find(leaving_, unit, &OffloadCopy::unit) != leaving_.end()) finish_offload_copy();
   auto& transfer = progress_[unit].filling.earlier_sum;
   transfer = std::make_unique<Transfer>(tiers_, units_[unit].gradient, Tier::device);
   transfer->advance();
@@ -51,7 +51,7 @@ void GradientReducer::complete(int unit, bool last_pass) {
   const Stored& lasting = units_[unit].gradient;
   if (where.shard_gradient && lasting.tier == Tier::device && !progress_[unit].holds_sum)
     contribution.destination = lasting.memory;
-  const comm::Collectives::Ticket ticket =
+  const comm::Collectives::Request ticket =
       collectives_.reduce_scatter_in(group_, contribution.whole, contribution.destination);
   reducing_ = {unit, last_pass, ticket, std::move(contribution)};
 }
@@ -75,11 +75,11 @@ void GradientReducer::keep(int unit, bool final, const Contribution& reduced) {
     sum = state.gradient.memory;
   }
   if (!final || replicas_.size == 1) return deliver(unit, final, sum);
-  advance_crossings();
+  advance_replica_all_reduce();
   summing_across_ = {unit, sum, collectives_.reduce_scatter_in(replicas_, sum, {})};
 }
 
-void GradientReducer::advance_crossings() {
+void GradientReducer::advance_replica_all_reduce() {
   if (const auto copied = std::exchange(copying_across_, std::nullopt)) {
     collectives_.finish(copied->ticket);
     deliver(copied->unit, true, copied->sum);
@@ -102,17 +102,17 @@ void GradientReducer::deliver(int unit, bool final, const Tensor& sum) {
   }
   Transfer& transfer = leaving_.emplace_back(tiers_, unit, sum, state.gradient).transfer;
   transfer.advance();
-  if (tiers_.hops(Tier::device, state.gradient.tier) == 0) finish_departure();
+  if (tiers_.hops(Tier::device, state.gradient.tier) == 0) finish_offload_copy();
 }
 
 void GradientReducer::limit_departures() {
   if (leaving_.empty()) return;
   const int hops = tiers_.hops(Tier::device, units_[leaving_.front().unit].gradient.tier);
-  while (std::ssize(leaving_) > hops) finish_departure();
+  while (std::ssize(leaving_) > hops) finish_offload_copy();
   if (leaving_.size() > 1) leaving_.front().transfer.advance();
 }
 
-void GradientReducer::finish_departure() {
+void GradientReducer::finish_offload_copy() {
   leaving_.front().transfer.finish();
   leaving_.pop_front();
 }
@@ -123,8 +123,8 @@ void GradientReducer::end_step(const Tensor& squared_norm) {
     if (units_[unit].placement.trained && !progress_[unit].final) complete(unit, true);
   }
   finish_reduction();
-  while (summing_across_ || copying_across_) advance_crossings();
-  for (const comm::Collectives::Ticket ticket : std::exchange(spreading_, {})) collectives_.finish(ticket);
+  while (summing_across_ || copying_across_) advance_replica_all_reduce();
+  for (const comm::Collectives::Request ticket : std::exchange(spreading_, {})) collectives_.finish(ticket);
 
   for (const UnitState& state : units_) {
     if (!state.placement.trained || state.gradient.tier != Tier::device) continue;
@@ -132,7 +132,7 @@ void GradientReducer::end_step(const Tensor& squared_norm) {
         .in = state.placement.own_share(state.gradient.memory), .total = squared_norm, .squares = true});
   }
   if (!departed_squares_) return;
-  while (!leaving_.empty()) finish_departure();
+  while (!leaving_.empty()) finish_offload_copy();
   // No operation adds in fp64, and the host has just waited for the device anyway.
   const double total = device_.download<double>(squared_norm).front() +
                        device_.download<double>(std::exchange(departed_squares_, {})).front();

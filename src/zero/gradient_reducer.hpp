@@ -55,16 +55,16 @@ class GradientReducer {
   struct Reduction {
     int unit;
     bool final;
-    comm::Collectives::Ticket ticket;
+    comm::Collectives::Request ticket;
     Contribution contribution;
   };
   struct Crossing {
     int unit;
     Tensor sum;
-    comm::Collectives::Ticket ticket;
+    comm::Collectives::Request ticket;
   };
-  struct Departure {
-    Departure(Tiers& tiers, int of_unit, const Tensor& sum, const Stored& place)
+  struct OffloadCopy {
+    OffloadCopy(Tiers& tiers, int of_unit, const Tensor& sum, const Stored& place)
         : unit(of_unit), transfer(tiers, Stored::of(Tier::device, sum), place) {}
 
     int unit;
@@ -76,25 +76,25 @@ class GradientReducer {
   void finish_reduction();
   void keep(int unit, bool final, const Contribution& reduced);
   /// Each share is summed on one rank and then copied to the other groups, so replicas get the same bits.
-  void advance_crossings();
+  void advance_replica_all_reduce();
   /// Takes the sum of this rank's piece to where it lasts.
   void deliver(int unit, bool final, const Tensor& sum);
   /// Waits until each hop has only its latest departure.
   void limit_departures();
-  void finish_departure();
+  void finish_offload_copy();
 
   Tiers& tiers_;
   Device& device_;
   comm::Collectives& collectives_;
   const std::vector<UnitState>& units_;
-  comm::Team group_;
-  comm::Team replicas_;
+  comm::ProcessGroup group_;
+  comm::ProcessGroup replicas_;
   std::vector<Progress> progress_;
   std::optional<Reduction> reducing_;
   std::optional<Crossing> summing_across_;
   std::optional<Crossing> copying_across_;
-  std::list<Departure> leaving_;
-  std::vector<comm::Collectives::Ticket> spreading_;
+  std::list<OffloadCopy> leaving_;
+  std::vector<comm::Collectives::Request> spreading_;
   Tensor departed_squares_;
 };
 

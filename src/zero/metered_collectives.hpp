@@ -13,33 +13,33 @@ class MeteredCollectives : public comm::Collectives {
   MeteredCollectives(comm::Collectives& real, const Layout& layout, Traffic& traffic)
       : real_(real), ranks_(layout.ranks), group_(layout.group()), traffic_(traffic) {}
 
-  void connect(comm::Team team) override { real_.connect(team); }
-  Ticket all_gather_in(comm::Team team, const Tensor& piece, const Tensor& whole) override {
-    count(team.in_job_of(ranks_), whole);
-    return real_.all_gather_in(team, piece, whole);
+  void connect(comm::ProcessGroup group) override { real_.connect(group); }
+  Request all_gather_in(comm::ProcessGroup group, const Tensor& piece, const Tensor& whole) override {
+    count(group.in_job_of(ranks_), whole);
+    return real_.all_gather_in(group, piece, whole);
   }
-  Ticket reduce_scatter_in(comm::Team team, const Tensor& whole, const Tensor& piece) override {
-    count(team.in_job_of(ranks_), whole);
-    return real_.reduce_scatter_in(team, whole, piece);
+  Request reduce_scatter_in(comm::ProcessGroup group, const Tensor& whole, const Tensor& piece) override {
+    count(group.in_job_of(ranks_), whole);
+    return real_.reduce_scatter_in(group, whole, piece);
   }
-  void finish(Ticket ticket) override {
+  void finish(Request request) override {
     const timeline::Span span(timeline::Activity::communication, "collective");
-    real_.finish(ticket);
+    real_.finish(request);
   }
   void poll() override { real_.poll(); }
   void abandon() override { real_.abandon(); }
   std::string description() const override { return real_.description(); }
 
  private:
-  void count(comm::Team team, const Tensor& whole) {
-    const int64_t bytes = whole.bytes() / team.size * (team.size - 1);
+  void count(comm::ProcessGroup group, const Tensor& whole) {
+    const int64_t bytes = whole.bytes() / group.size * (group.size - 1);
     traffic_.bytes_sent += bytes;
-    if (team != group_) traffic_.bytes_across_groups += bytes;
+    if (group != group_) traffic_.bytes_across_groups += bytes;
   }
 
   comm::Collectives& real_;
   int ranks_;
-  comm::Team group_;
+  comm::ProcessGroup group_;
   Traffic& traffic_;
 };
 

@@ -40,9 +40,9 @@ struct Layout {
   Offload offload;
   int shard_ranks = 0;
 
-  comm::Team group() const { return comm::Team{shard_ranks}.in_job_of(ranks); }
+  comm::ProcessGroup group() const { return comm::ProcessGroup{shard_ranks}.in_job_of(ranks); }
   /// The ranks that hold the same piece, one from each group.
-  comm::Team replicas() const { return {ranks / group().size, group().size}; }
+  comm::ProcessGroup replicas() const { return {ranks / group().size, group().size}; }
   /// Which of a unit's `ranks` equal shares a rank answers for. It lies in that rank's piece.
   int share_number(int of_rank) const {
     return group().place_of(of_rank) * replicas().size + replicas().place_of(of_rank);

@@ -32,7 +32,7 @@ class WeightGatherer {
     Arrival(Tiers& tiers, const Stored& weights) : piece(std::in_place, tiers, weights, Tier::device) {}
 
     std::optional<Transfer> piece;  // until the gather starts
-    std::optional<comm::Collectives::Ticket> gather;
+    std::optional<comm::Collectives::Request> gather;
     Tensor whole;
   };
 
@@ -45,13 +45,13 @@ class WeightGatherer {
   Tiers& tiers_;
   comm::Collectives& collectives_;
   const std::vector<UnitState>& units_;
-  comm::Team group_;
+  comm::ProcessGroup group_;
   /// How many units before its use a unit sets out.
   int reach_;
   UseOrder order_;
   std::optional<int> current_;
   std::map<int, Arrival> arriving_;
-  std::map<int, comm::Collectives::Ticket> refreshing_;
+  std::map<int, comm::Collectives::Request> refreshing_;
 };
 
 }  // namespace dalle::zero

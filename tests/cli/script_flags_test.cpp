@@ -28,8 +28,8 @@ testing::AssertionResult refused(const std::string& line, std::initializer_list<
   return test::throws([&] { settings_of(line); }, words);
 }
 
-TEST(OlderFlags, EachNamesAKeyOfItsTask) {
-  for (const config::Script& script : config::older_scripts()) {
+TEST(ScriptFlags, EachNamesAKeyOfItsTask) {
+  for (const config::Script& script : config::dalle_pytorch_scripts()) {
     for (const config::ScriptFlag& flag : script.flags) {
       if (flag.key.empty()) continue;
       const config::Setting* setting = config::find_setting(flag.key);
@@ -38,7 +38,7 @@ TEST(OlderFlags, EachNamesAKeyOfItsTask) {
   }
 }
 
-TEST(OlderFlags, TakeEveryForm) {
+TEST(ScriptFlags, TakeEveryForm) {
   for (const char* form :
        {"--fp16", "--fp16=True", "--fp16 true", "--amp", "--fp16 --distributed_backend --deepspeed"}) {
     const auto settings =
@@ -54,7 +54,7 @@ TEST(OlderFlags, TakeEveryForm) {
       {R"(attn_types = ["full", "sparse"])", R"(shared_ff_ids = ["0", "0"])", R"(wds = ["jpg", "txt"])"}));
 }
 
-TEST(OlderFlags, BringTheirScriptsDefaultsBelowAllElse) {
+TEST(ScriptFlags, BringTheirScriptsDefaultsBelowAllElse) {
   EXPECT_TRUE(mentions(
       record("train_dalle --image_text_folder a"),
       {"output = \"dalle\"", "rotary_emb = false", "resize_ratio = 0.75", "pretrained = \"openai\"",
@@ -68,7 +68,7 @@ TEST(OlderFlags, BringTheirScriptsDefaultsBelowAllElse) {
   EXPECT_FALSE(settings_of("in.toml --epochs 3").given("model.rotary_emb"));
 }
 
-TEST(OlderFlags, ChooseTheVaeAndTheData) {
+TEST(ScriptFlags, ChooseTheVaeAndTheData) {
   const std::string start = "train_dalle --image_text_folder a ";
   EXPECT_EQ(settings_of(start + "--taming").text("vae.pretrained"), "taming");
   for (const char* flags :
@@ -78,21 +78,21 @@ TEST(OlderFlags, ChooseTheVaeAndTheData) {
   EXPECT_FALSE(settings_of("in.toml --image_text_folder a").has("data.tokens"));
 }
 
-TEST(OlderFlags, CountBatchesAsTheirBackEndDid) {
+TEST(ScriptFlags, CountBatchesAsTheirBackEndDid) {
   const std::string start = "train_dalle --image_text_folder a --batch_size 24 ";
   EXPECT_EQ(settings_of(start + "--ga_steps 4", 3).integer("train.micro_batch_size"), 2);
   EXPECT_EQ(settings_of(start + "--distributed_backend deepspeed", 3).integer("train.batch_size"), 24);
   EXPECT_EQ(settings_of(start + "--distributed_backend Horovod", 3).integer("train.batch_size"), 72);
 }
 
-TEST(OlderFlags, OfGenerateSplitPromptsAtBars) {
+TEST(ScriptFlags, OfGenerateSplitPromptsAtBars) {
   const auto settings = settings_of("generate --dalle_path d.pt --text '[a], \"b\"|-c' --top_k 0.5");
   EXPECT_EQ(settings.texts("generate.prompts"), (std::vector<std::string>{"[a], \"b\"", "-c"}));
   EXPECT_EQ(settings.real("generate.filter_thres"), 0.5);
   EXPECT_EQ(settings.integer("generate.num_images"), 128);
 }
 
-TEST(OlderFlags, OfBothClipTrainersLeaveAnExport) {
+TEST(ScriptFlags, OfBothClipTrainersLeaveAnExport) {
   EXPECT_TRUE(mentions(
       record("train_clip --dataset_dir=d --clip_output_file_name=out/c.pt --fp16=True --num_workers=24"),
       {"output = \"out/c\"", "export = \"out/c.pt\"", "arch = \"dalle_pytorch\"", "\"constant\""}));
@@ -102,7 +102,7 @@ TEST(OlderFlags, OfBothClipTrainersLeaveAnExport) {
       {"export = \"clip_latest.pt\"", "batch_size = 360", "recompute = true", "\"flat_cosine\""}));
 }
 
-TEST(OlderFlags, MistakesAreNamed) {
+TEST(ScriptFlags, MistakesAreNamed) {
   const std::string start = "train_dalle --image_text_folder a ";
   EXPECT_TRUE(refused(start + "--dim wide", {"--dim: model.dim = wide", "whole number"}));
   EXPECT_TRUE(refused(start + "--dim --depth 2", {"--dim needs a value"}));

@@ -27,7 +27,7 @@ TEST(ReduceScatter, LeavesEachRanksSumInPlaceOrInItsDestination) {
   const Tensor source = device.upload(own, 1, ranks * kPiece);
   const Tensor destination = device.upload(std::vector<float>(kPiece, NAN), 1, kPiece);
 
-  const Collectives::Ticket first = collectives.reduce_scatter(in_place);
+  const Collectives::Request first = collectives.reduce_scatter(in_place);
   collectives.finish(collectives.reduce_scatter_in({}, source, destination));
   collectives.finish(first);
 

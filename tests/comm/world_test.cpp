@@ -46,7 +46,7 @@ TEST(World, ExchangesBytesOfAnyLength) {
 
 TEST(World, GivesOneRanksErrorToAllWithItsKind) {
   const auto fail_on = [](int rank, const auto& error) {
-    world().together([&] {
+    world().run_or_fail_all([&] {
       if (world().rank() == rank) throw error;
     });
   };

@@ -61,19 +61,19 @@ class Nccl : public test::SimulatedGpu {
     const Tensor whole = filled(ranks * size, -1, type);
     Tensor piece = in_place ? whole.flat_range(rank * size, size) : gpu().empty(type, 1, size);
     gpu().run(ops::Fill{piece, 10.0F + rank});
-    const Collectives::Ticket ticket = collectives.all_gather(piece, whole);
+    const Collectives::Request request = collectives.all_gather(piece, whole);
     // If the transfer did not hold the piece, this would get its memory.
     piece = {};
     const Tensor newcomer = filled(size, -2, type);
     collectives.poll();
-    collectives.finish(ticket);
+    collectives.finish(request);
     Floats expected;
     for (int owner = 0; owner < ranks; ++owner) expected.insert(expected.end(), size, 10.0F + owner);
     EXPECT_EQ(as_floats(whole), expected);
   }
 
   void check_sums_finished_out_of_order(Collectives& collectives) {
-    std::vector<std::pair<Collectives::Ticket, Tensor>> transfers;
+    std::vector<std::pair<Collectives::Request, Tensor>> transfers;
     for (const int size : {1, 7, 3000}) {
       Floats values(ranks * size);
       for (int index = 0; index < std::ssize(values); ++index) values[index] = (rank + 1) * index;
@@ -83,8 +83,8 @@ class Nccl : public test::SimulatedGpu {
                              outside ? outside : whole.flat_range(rank * size, size));
     }
     for (const int turn : {1, 2, 0}) {
-      const auto& [ticket, piece] = transfers[turn];
-      collectives.finish(ticket);
+      const auto& [request, piece] = transfers[turn];
+      collectives.finish(request);
       Floats expected(piece.size());
       const int weights = ranks * (ranks + 1) / 2;
       for (int index = 0; index < piece.size(); ++index)
@@ -113,7 +113,7 @@ TEST_F(Nccl, TeamsStayApartUnderAnExportedId) {
   if (ranks != 4) GTEST_SKIP();
   setenv("NCCL_COMM_ID", "one address", 1);
   const auto collectives = connect();
-  const Team pair{2};
+  const ProcessGroup pair{2};
   collectives->connect(pair);
   const Tensor sum = filled(1, -1);
   collectives->finish(collectives->reduce_scatter_in(pair, filled(2, rank), sum));
@@ -136,8 +136,8 @@ TEST_F(Nccl, TransfersMakeTheHostWaitOnlyWhenItReads) {
 TEST_F(Nccl, ARankInMpiDoesNotHoldUpOneThatNeedsATransfer) {
   const auto collectives = connect();
   const Tensor whole = filled(ranks, 1);
-  const Collectives::Ticket ticket = collectives->reduce_scatter(whole);
-  if (rank == 0) collectives->finish(ticket);
+  const Collectives::Request request = collectives->reduce_scatter(whole);
+  if (rank == 0) collectives->finish(request);
   EXPECT_EQ(gpu().download<float>(whole)[rank], rank == 0 ? ranks : 1);
   MPI_Barrier(MPI_COMM_WORLD);
 }

@@ -313,7 +313,7 @@ void definition(const ops::GumbelSoftmaxBackward& op) {
   }).write_to(op.d_logits);
 }
 
-void definition(const ops::Boost& op) {
+void definition(const ops::Rescale& op) {
   const double squares = Matrix(op.squares)[0];
   double factor = 1;
   while (factor < 0x1p24 && 4 * factor * factor * squares <= op.limit) factor *= 2;

@@ -308,7 +308,7 @@ Gradients checked_gradients(const DalleConfig& config, const zero::EngineOptions
   engine.begin_step();
   objective.accumulate_gradients(1, passes, {device().zeros(DType::fp64, 1, 2), kLossScale});
   engine.end_step(device().zeros(DType::fp64, 1, 1));
-  engine.settle();
+  engine.synchronize();
 
   Gradients pieces;
   std::vector<double> squares;

@@ -133,7 +133,7 @@ TEST_F(BadInput, IsNotAFileAsWindowsSavesIt) {
   saved.replace(saved.find("3e-3"), 4, "1");
   folder_.write("windows.toml", saved);
   succeed(0, "windows.toml", {"output=windows"});
-  expect_same_course("windows", "run", 0);
+  expect_same_losses("windows", "run", 0);
 }
 
 }  // namespace

@@ -93,7 +93,7 @@ TEST_P(Networks, TrainAlikeInEveryLayoutAndResumeBitForBit) {
       arch_ + Words{"zero.stage=3",     "zero.offload_optimizer=cpu", "zero.offload_param=nvme",
                     "zero.nvme_path=.", "train.micro_batch_size=2",   "train.recompute=true"};
   succeed(3, "clip.toml", spread);
-  expect_same_course("clip", "plain", kTolerance);
+  expect_same_losses("clip", "plain", kTolerance);
 
   const std::string unbroken = state_fingerprint("clip");
   fs::remove_all(folder_ / "clip/checkpoints/step_00000004");
@@ -108,7 +108,7 @@ TEST_P(Networks, TrainAndEvaluateOnTheSimulatedGpuAsOnTheHost) {
   succeed(2, "clip.toml",
           arch_ + Words{"device=cuda", "train.precision=fp32", "train.steps=2", "zero.stage=3",
                         "zero.offload_optimizer=cpu", "zero.offload_param=cpu", "train.micro_batch_size=3"});
-  expect_same_course("clip", "host", kTolerance);
+  expect_same_losses("clip", "host", kTolerance);
   EXPECT_EQ(evaluate(0, {"device=cuda"}), evaluate(0, {}));
 }
 

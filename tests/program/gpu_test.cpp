@@ -45,7 +45,7 @@ TEST_P(OnGpus, EveryStageTrainsSavesAndResumesAsTheHostDoes) {
         model + kFp32Gpu +
         Words{"output=" + output, "zero.stage=" + std::to_string(stage), "train.micro_batch_size=2"};
     succeed(GetParam(), "dalle.toml", settings);
-    expect_same_course(output, "host", kTolerance);
+    expect_same_losses(output, "host", kTolerance);
 
     // Under another schedule, too, a resumed run repeats every bit.
     const std::string unbroken = state_fingerprint(output);
@@ -62,13 +62,13 @@ TEST_P(OnGpus, ThePipelineGivesTheHostsPictures) {
   const Words dalle{"data.tokens=encoded.h5", "zero.stage=3", "train.steps=2", "train.sample_prompts=dark"};
   succeed(0, "vae.toml", {"output=host_vae"});
   succeed(GetParam(), "vae.toml", kFp32Gpu + Words{"zero.stage=3"});
-  expect_same_course("vae", "host_vae", kTolerance);
+  expect_same_losses("vae", "host_vae", kTolerance);
 
   succeed(0, "encode.toml", {"output=host.h5"});
   succeed(GetParam(), "encode.toml", {"device=cuda"});
   succeed(0, "dalle.toml", dalle + Words{"data.tokens=host.h5", "output=host_run"});
   succeed(GetParam(), "dalle.toml", dalle + kFp32Gpu);
-  expect_same_course("run", "host_run", kTolerance);
+  expect_same_losses("run", "host_run", kTolerance);
 
   succeed(0, "generate.toml", {"output=host_drawn"});
   succeed(GetParam(), "generate.toml", {"device=cuda"});
@@ -97,7 +97,7 @@ visual_heads = 1
   for (const std::string network : {"dalle_pytorch", "openai"}) {
     succeed(0, "clip.toml", {"model.arch=" + network, "output=host_" + network});
     succeed(GetParam(), "clip.toml", kFp32Gpu + Words{"model.arch=" + network, "output=" + network});
-    expect_same_course(network, "host_" + network, 1e-4);
+    expect_same_losses(network, "host_" + network, 1e-4);
     EXPECT_NEAR(metrics(network).back().at("validation_loss"),
                 metrics("host_" + network).back().at("validation_loss"), 1e-4);
   }
@@ -129,10 +129,10 @@ TEST_F(Simulated, SixteenBitsFollowFp32AtEveryStage) {
       const std::string output = precision + std::to_string(stage);
       succeed(2, "dalle.toml",
               model + gpu + Words{"output=" + output, "zero.stage=" + std::to_string(stage)});
-      expect_same_course(output, "fp32", 0.02);
+      expect_same_losses(output, "fp32", 0.02);
     }
     succeed(2, "vae.toml", gpu + Words{"output=vae_" + precision});
-    expect_same_course("vae_" + precision, "fp32_vae", 0.02);
+    expect_same_losses("vae_" + precision, "fp32_vae", 0.02);
   }
 }
 
@@ -145,7 +145,7 @@ TEST_F(Simulated, ACheckpointMovesBetweenDevicesAndPrecisions) {
   succeed(3, "dalle.toml", constant + Words{"train.steps=4"});
   simulate({"DALLE_SIM_CARD=sm_75"});
   EXPECT_TRUE(mentions(succeed(0, "dalle.toml", constant + Words{"device=cuda"}), {"sm_75", "in fp16"}));
-  expect_same_course("run", "host", 0.02);
+  expect_same_losses("run", "host", 0.02);
 
   const Outcome outcome = attempt(0, "dalle.toml", {"device=cuda", "train.precision=bf16", "output=other"});
   EXPECT_EQ(outcome.code, 2);
@@ -237,7 +237,7 @@ TEST_F(Simulated, OneGpuTrainsWhereNcclCannotConnect) {
   simulate({"DALLE_SIM_NCCL_FAULT=error:0"});
   succeed(0, "dalle.toml", {"output=host"});
   succeed(1, "dalle.toml", kFp32Gpu + Words{"zero.stage=3"});
-  expect_same_course("run", "host", kTolerance);
+  expect_same_losses("run", "host", kTolerance);
   EXPECT_TRUE(
       mentions(attempt(2, "dalle.toml", {"device=cuda", "output=two"}).output, {"cannot be connected"}));
 }

@@ -18,7 +18,7 @@ class Layouts : public Program, public testing::WithParamInterface<int> {
       succeed(ranks, input,
               settings + Words{"output=" + output, "zero.stage=" + std::to_string(stage),
                                "train.micro_batch_size=" + std::to_string(1 + (stage + ranks) % 3)});
-      expect_same_course(output, "plain", kTolerance);
+      expect_same_losses(output, "plain", kTolerance);
     }
   }
 };
@@ -52,7 +52,7 @@ TEST_F(Program, SixteenBitsFollowFp32AtEveryStage) {
       const std::string output = precision + "_" + std::to_string(stage);
       succeed(2, "dalle.toml",
               {"output=" + output, "train.precision=" + precision, "zero.stage=" + std::to_string(stage)});
-      expect_same_course(output, "fp32", 0.02);
+      expect_same_losses(output, "fp32", 0.02);
     }
   }
   EXPECT_EQ(metrics("fp16_3").back().at("loss_scale"), 65536);

@@ -64,14 +64,14 @@ TEST_F(Offload, ARunMovesToDiskAndBackOnOtherRanksWithItsScratchGone) {
   fs::create_directory(folder_ / "scratch");
   succeed(2, "dalle.toml", constant + kOnDisk);
   EXPECT_EQ(metrics("run").size(), 6);
-  expect_same_course("run", "plain", kTolerance);
+  expect_same_losses("run", "plain", kTolerance);
 }
 
 TEST_F(Offload, TheVaeTrainsValidatesAndPreviewsFromDisk) {
   write_pictures(13);
   succeed(0, "vae.toml", {"output=plain"});
   succeed(2, "vae.toml", kOnDisk);
-  expect_same_course("vae", "plain", kTolerance);
+  expect_same_losses("vae", "plain", kTolerance);
   EXPECT_TRUE(fs::exists(folder_ / "vae/samples/step_00000004.png"));
   EXPECT_GT(plan("vae.toml", {}, kOnDisk).at("nvme_bytes"), 0);
 }
@@ -86,7 +86,7 @@ TEST_F(Offload, RunsShareAFolderAndAShortReadEndsOnlyItsOwn) {
         << endless.get().output;
   }
   succeed(0, "dalle.toml", kOnDisk + Words{"output=second"});
-  expect_same_course("second", "plain", kTolerance);
+  expect_same_losses("second", "plain", kTolerance);
 
   const fs::path cut = fs::directory_iterator(folder_ / "scratch")->path().filename() / "state.swap";
   fs::resize_file(folder_ / "scratch" / cut, 0);
@@ -212,11 +212,11 @@ TEST_F(Offload, AGpuOffloadsThroughPinnedMemoryOrSaysThatItCannotPin) {
     environment_ = simulator + Words{"DALLE_SIM_SCHEDULE=" + schedule};
     EXPECT_EQ(
         occurrences(succeed(2, "dalle.toml", gpu + on_host + Words{"output=" + schedule}), "cannot pin"), 0);
-    expect_same_course(schedule, "plain", kTolerance);
+    expect_same_losses(schedule, "plain", kTolerance);
   }
   environment_ = simulator + Words{"DALLE_SIM_PINNABLE_MIB=0"};
   EXPECT_EQ(occurrences(succeed(0, "dalle.toml", gpu + on_host), "cannot pin"), 1);
-  expect_same_course("run", "plain", kTolerance);
+  expect_same_losses("run", "plain", kTolerance);
 
   environment_ = simulator + Words{"DALLE_SIM_MEMORY_MIB=256"};
   EXPECT_TRUE(

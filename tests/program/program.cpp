@@ -231,7 +231,7 @@ std::string Program::listing() const {
   return text;
 }
 
-void Program::expect_same_course(const std::string& run_folder, const std::string& expected_folder,
+void Program::expect_same_losses(const std::string& run_folder, const std::string& expected_folder,
                                  double tolerance) const {
   const std::vector<Metrics> found = metrics(run_folder);
   const std::vector<Metrics> expected = metrics(expected_folder);

@@ -59,7 +59,7 @@ class Program : public testing::Test {
   std::string listing() const;
 
   /// Holds each logged step of a run to the same step of another, relative to the value.
-  void expect_same_course(const std::string& run_folder, const std::string& expected_folder,
+  void expect_same_losses(const std::string& run_folder, const std::string& expected_folder,
                           double tolerance) const;
 
   ScratchFolder folder_;

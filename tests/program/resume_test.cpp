@@ -24,7 +24,7 @@ class Resume : public Program {
     EXPECT_TRUE(mentions(output, {"continuing after step 3", "step 4/6"}));
     EXPECT_EQ(occurrences(output, "step 3/6"), 0) << output;
     EXPECT_EQ(state_fingerprint("resumed"), state_fingerprint("unbroken"));
-    expect_same_course("resumed", "unbroken", 0);
+    expect_same_losses("resumed", "unbroken", 0);
   }
 };
 
@@ -53,20 +53,20 @@ TEST_F(Resume, WorksOnAnyOtherRanksAndStage) {
     const std::string output = "resumed" + std::to_string(ranks) + std::to_string(stage);
     copy_as_if_killed("unbroken", output);
     succeed(ranks, "dalle.toml", {"output=" + output, "zero.stage=" + std::to_string(stage)});
-    expect_same_course(output, "unbroken", 2e-6);
+    expect_same_losses(output, "unbroken", 2e-6);
   }
 }
 
 TEST_F(Resume, RepeatsARunInGroupsAndMovesItToOtherGroups) {
   expect_exact_resume(4, "dalle.toml", {"zero.stage=3", "zero.shard_ranks=2", "train.micro_batch_size=1"});
   succeed(0, "dalle.toml", {"output=plain", "checkpoint.every=3"});
-  expect_same_course("unbroken", "plain", 2e-6);
+  expect_same_losses("unbroken", "plain", 2e-6);
   copy_as_if_killed("unbroken", "alone");
   succeed(0, "dalle.toml", {"output=alone"});
-  expect_same_course("alone", "plain", 2e-6);
+  expect_same_losses("alone", "plain", 2e-6);
   copy_as_if_killed("plain", "replicated");
   succeed(3, "dalle.toml", {"output=replicated", "zero.shard_ranks=1"});
-  expect_same_course("replicated", "plain", 2e-6);
+  expect_same_losses("replicated", "plain", 2e-6);
 
   const Outcome refused = attempt(3, "dalle.toml", {"output=refused", "zero.shard_ranks=2"});
   EXPECT_EQ(refused.code, 2);

@@ -8,7 +8,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-class OlderCommands : public Program {
+class ScriptCommands : public Program {
  protected:
   Outcome command(int ranks, const std::string& line) const {
     std::istringstream stream(line + " --set device=cpu --set train.log_every=1");
@@ -22,7 +22,7 @@ class OlderCommands : public Program {
   }
 };
 
-TEST_F(OlderCommands, GoFromAFolderToPicturesAndEncodeItOnce) {
+TEST_F(ScriptCommands, GoFromAFolderToPicturesAndEncodeItOnce) {
   write_pictures(12);
   succeeds(0,
            "train_vae --image_folder pictures --image_size 8 --epochs 1 --num_tokens 16 --num_layers 2 "
@@ -58,7 +58,7 @@ TEST_F(OlderCommands, GoFromAFolderToPicturesAndEncodeItOnce) {
   succeeds(0, first + "--epochs 4");
 }
 
-class OlderJobScript : public OlderCommands {
+class OlderJobScript : public ScriptCommands {
  protected:
   OlderJobScript() {
     write_pictures(8);
@@ -106,7 +106,7 @@ TEST_F(OlderJobScript, RefusesWhatTrainingWouldBeforeItEncodes) {
   }
 }
 
-TEST_F(OlderCommands, ADeepSpeedFileGivesTheSameRunAtEveryStage) {
+TEST_F(ScriptCommands, ADeepSpeedFileGivesTheSameRunAtEveryStage) {
   for (const std::string stage : {"0", "1", "2", "3"}) {
     std::ofstream(folder_ / "ds.json")
         << R"({"train_batch_size": 6, "gradient_accumulation_steps": 2, "wall_clock_breakdown": false,
@@ -117,11 +117,11 @@ TEST_F(OlderCommands, ADeepSpeedFileGivesTheSameRunAtEveryStage) {
         succeeds(stage == "2" ? 3 : 0, "dalle.toml --deepspeed_config ds.json --set output=" + stage);
     EXPECT_EQ(occurrences(output, "wall_clock_breakdown"), 1);
     EXPECT_DOUBLE_EQ(metrics(stage).at(2).at("learning_rate"), 4e-3);
-    expect_same_course(stage, "0", 1e-5);
+    expect_same_losses(stage, "0", 1e-5);
   }
 }
 
-TEST_F(OlderCommands, TheClipScriptsCommandLeavesAnExportAndKeepsAnEarlierOne) {
+TEST_F(ScriptCommands, TheClipScriptsCommandLeavesAnExportAndKeepsAnEarlierOne) {
   write_pictures(12);
   const std::string train =
       "train_clip --dataset_dir=pictures --batch_size=6 --learning_rate=0.004 --clip_grad_norm=1.0 "

@@ -53,7 +53,7 @@ TEST_F(Sources, FolderShardsAndTableTrainAndEncodeAlikeOnAnyRanks) {
   const Words training{"train.steps=3", "data.resize_ratio=0.5"};
   succeed(0, "vae.toml", training);
   succeed(3, "vae.toml", training + Words{shards, "output=from_shards"});
-  expect_same_course("from_shards", "vae", 1e-4);
+  expect_same_losses("from_shards", "vae", 1e-4);
 
   succeed(0, "encode.toml", {"data.crops=2", "output=folder.h5"});
   succeed(3, "encode.toml", {"data.crops=2", "output=shards.h5", shards});

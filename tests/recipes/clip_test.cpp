@@ -104,7 +104,7 @@ class Case {
     engine.begin_step();
     run_clip(model, load, passes, {sums.flat_range(0, LossTotals::kCount)});
     engine.end_step(sums.flat_range(LossTotals::kCount, 1));
-    engine.settle();
+    engine.synchronize();
     std::vector<double> totals = device().download<double>(sums);
     world().sum(totals);
     return totals;
@@ -247,7 +247,7 @@ TEST(Clip, TheScaleIsCappedAndOnlyMatricesDecay) {
     EXPECT_NEAR(clip_scale(clip.step(), kBatch), 100, 1e-3);
     const auto before = clip.state(zero::State::master);
     clip.engine.update({.learning_rate = 0.1, .gradient_scale = 0});
-    clip.engine.settle();
+    clip.engine.synchronize();
     for (const auto& [name, values] : clip.state(zero::State::master)) {
       const bool is_vector = name.ends_with("bias") || name.find("norm") != std::string::npos ||
                              name.ends_with("class_embedding");

@@ -65,10 +65,10 @@ struct Trainer {
         stepper(engine, objective, options) {
     engine.initialize(3);
   }
-  ~Trainer() { engine.settle(); }
+  ~Trainer() { engine.synchronize(); }
 
   std::vector<float> held(int unit, State kind) {
-    engine.settle();
+    engine.synchronize();
     std::vector<float> values(engine.held(unit).count);
     engine.read(unit, kind, engine.held(unit).first, values);
     return values;
@@ -76,7 +76,7 @@ struct Trainer {
 
   /// Everything that an update changes.
   std::vector<std::vector<std::byte>> state() {
-    engine.settle();
+    engine.synchronize();
     std::vector<std::vector<std::byte>> all;
     const auto resident = engine.resident_weights(engine.precision());
     for (int unit = 0; unit < std::ssize(objective.parameters().units()); ++unit) {
@@ -184,7 +184,7 @@ std::vector<std::pair<std::string, std::vector<float>>> deep_gradients(DType pre
   Trainer run(deep, placed(3, precision),
               {.batch_size = 3, .micro_batch_size = 3, .scaler = {.initial_scale = 256}});
   const double scale = run.stepper.step(1, false).loss_scale;
-  run.engine.settle();
+  run.engine.synchronize();
   std::vector<std::pair<std::string, std::vector<float>>> all;
   for (int unit = 0; unit < std::ssize(run.objective.parameters().units()); ++unit) {
     const Placement& where = run.engine.placement(unit);
@@ -229,13 +229,13 @@ class Overlap : public comm::Collectives, public nn::Watcher {
  public:
   explicit Overlap(comm::Collectives& real) : real_(real) {}
 
-  Ticket all_gather_in(comm::Team team, const Tensor& piece, const Tensor& whole) override {
+  Request all_gather_in(comm::ProcessGroup team, const Tensor& piece, const Tensor& whole) override {
     return note(real_.all_gather_in(team, piece, whole));
   }
-  Ticket reduce_scatter_in(comm::Team team, const Tensor& whole, const Tensor& piece) override {
+  Request reduce_scatter_in(comm::ProcessGroup team, const Tensor& whole, const Tensor& piece) override {
     return note(real_.reduce_scatter_in(team, whole, piece));
   }
-  void finish(Ticket ticket) override {
+  void finish(Request ticket) override {
     ++(started_.at(ticket) < weights_read_ ? hidden : exposed);
     real_.finish(ticket);
   }
@@ -248,13 +248,13 @@ class Overlap : public comm::Collectives, public nn::Watcher {
   int exposed = 0;
 
  private:
-  Ticket note(Ticket ticket) {
+  Request note(Request ticket) {
     started_[ticket] = weights_read_;
     return ticket;
   }
 
   comm::Collectives& real_;
-  std::map<Ticket, int> started_;
+  std::map<Request, int> started_;
   int weights_read_ = 0;
 };
 
@@ -274,7 +274,7 @@ TEST(Transfers, RunBehindTheLayersButForTheFirstAndLastOfAPass) {
                                    {device.zeros(DType::fp64, 1, LossTotals::kCount)});
     engine.end_step(device.zeros(DType::fp64, 1, 1));
   }
-  engine.settle();
+  engine.synchronize();
   // Nine cores are gathered twice, and the last, the embeddings and the head once; those and the vectors are
   // reduced once.
   EXPECT_EQ(overlap.hidden + overlap.exposed, 21 + 13);
@@ -415,7 +415,7 @@ TEST(Groups, HoldTheSameBitsAndExchangeTheirGradientsOnceAStep) {
 TEST(DryRun, CountsTheFlopsOfProductsAndAttention) {
   RandomTokenObjective objective(kSmall);
   const Footprint footprint =
-      training_footprint({&objective.parameters(), std::bind_front(rehearse_dalle, kSmall)},
+      training_footprint({&objective.parameters(), std::bind_front(dry_run_dalle, kSmall)},
                          {.batch_size = 10, .micro_batch_size = 2, .optimizer = optim::adamw()});
   double flops = 0;
   for (const Phase& phase : footprint.phases) flops += phase.flops * static_cast<double>(phase.times);
@@ -451,7 +451,7 @@ TEST(DryRun, CountsTheTrafficOfARealStep) {
     run.stepper.step(2, false);
     const Traffic planned =
         training_footprint(
-            {&run.objective.parameters(), std::bind_front(rehearse_dalle, kSmall)},
+            {&run.objective.parameters(), std::bind_front(dry_run_dalle, kSmall)},
             {run.engine.layout(), backend().on_gpu, false, options.batch_size, 1, {}, placement.optimizer})
             .traffic;
     for (const auto count : kTrafficCounts) {

@@ -78,15 +78,15 @@ void take_step(Engine& engine, int64_t step) {
     engine.write(unit, State::gradient, first, gradient);
   }
   engine.update({.number = step, .learning_rate = kRate});
-  engine.settle();
+  engine.synchronize();
 }
 
 void save_from_snapshot(Engine& engine, const std::filesystem::path& folder) {
   std::vector<float> snapshot(StateWriter::snapshot_size(engine));
   StateWriter writer(engine, folder);
   writer.take_snapshot(snapshot);
-  world().together([&] { writer.write_from_snapshot(snapshot); });
-  world().together(writer.gather_index({}));
+  world().run_or_fail_all([&] { writer.write_from_snapshot(snapshot); });
+  world().run_or_fail_all(writer.gather_index({}));
 }
 
 class OtherOptimizer : public testing::Test {

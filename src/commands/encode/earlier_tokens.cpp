@@ -21,7 +21,7 @@ std::optional<io::TokenFormat> earlier_tokens(const Context& context, const fs::
   });
   if (context.world.max(exists ? 1 : 0) == 0) return std::nullopt;
   std::optional<io::TokenFormat> format;
-  context.world.together([&] {
+  context.world.run_or_fail_all([&] {
     try {
       format = io::TokenFile(path).format();
     } catch (const NewerFormatError&) {

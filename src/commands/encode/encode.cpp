@@ -65,7 +65,7 @@ class Job {
     context_.console.start_progress("picture", total, first);
     for (int64_t round = 0; round < rounds; ++round) {
       std::string own;
-      world_.together([&] {
+      world_.run_or_fail_all([&] {
         auto [pixels, loaded] = feed.next();
         own = pack(encoder_.encode(std::move(loaded.results), pixels, start_of(round, world_.rank())));
       });

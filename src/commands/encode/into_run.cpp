@@ -76,7 +76,7 @@ void check_training(const Context& context, config::Settings settings, const Run
   }
   models::Dalle model(dalle_config(settings));
   try_attention(context, model.config().transformer.dim_head);
-  check_fit(context, settings, {&model.parameters(), std::bind_front(rehearse_dalle, model.config())});
+  check_fit(context, settings, {&model.parameters(), std::bind_front(dry_run_dalle, model.config())});
 }
 
 /// A changed key explains a difference better than the first sample that it shows in.

@@ -184,7 +184,7 @@ class ClipTest {
 
 std::vector<Metric> evaluate_clip(const Evaluation& evaluation) {
   std::optional<Classes> classes;
-  evaluation.context.world.together([&] { classes = Classes::from(evaluation.settings); });
+  evaluation.context.world.run_or_fail_all([&] { classes = Classes::from(evaluation.settings); });
   const PictureSet pictures = open_pictures(evaluation, classes.has_value());
   return ClipTest(evaluation, std::move(classes)).run(pictures);
 }

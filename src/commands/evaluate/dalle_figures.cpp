@@ -82,7 +82,7 @@ class DalleTest {
     for (int64_t done = 0; done < total;) {
       const Passes passes{*engine_, std::min(batch_ * context_.world.size(), total - done), batch_};
       data::TokenBatch own;
-      context_.world.together([&] {
+      context_.world.run_or_fail_all([&] {
         for (int64_t index = 0; index < passes.own().count; ++index) {
           const data::TokenBatch one = samples_->at(done + passes.own().first + index);
           own.text.insert(own.text.end(), one.text.begin(), one.text.end());
@@ -90,7 +90,7 @@ class DalleTest {
         }
       });
       run_dalle(model_, own.text, own.image, passes, sums);
-      engine_->settle();
+      engine_->synchronize();
       context_.console.progress(done += passes.batch_size);
     }
     context_.console.finish_progress();
@@ -105,28 +105,29 @@ class DalleTest {
 
   /// On rank 0.
   double mean_clip_score(int64_t count) {
-    const Painter painter{context_,
-                          model_,
-                          *engine_,
-                          *vae_,
-                          {},
-                          batch_,
-                          sharded_ ? engine_.get() : nullptr,
-                          [&](std::span<const std::string> captions, std::span<const io::Picture> pictures) {
-                            return clip_->score(captions, pictures);
-                          }};
+    const ImageGenerator generator{
+        context_,
+        model_,
+        *engine_,
+        *vae_,
+        {},
+        batch_,
+        sharded_ ? engine_.get() : nullptr,
+        [&](std::span<const std::string> captions, std::span<const io::Picture> pictures) {
+          return clip_->score(captions, pictures);
+        }};
     const rng::Key key = rng::derive(settings_.integer("seed"), "evaluation");
     double sum = 0;
     context_.console.start_progress("picture", count);
     for (int64_t done = 0; done < count;) {
       std::vector<PictureRequest> requests;
-      context_.world.together([&] {
+      context_.world.run_or_fail_all([&] {
         for (int64_t next = done; next < std::min(done + batch_ * context_.world.size(), count); ++next) {
           const std::vector<int32_t> text = samples_->at(next * samples_->size() / count).text;
           requests.push_back({text, rng::derive(key, next), tokenizer_->decode(text)});
         }
       });
-      for (const DrawnPicture& picture : painter.draw(requests)) sum += picture.score.value_or(0);
+      for (const DrawnPicture& picture : generator.draw(requests)) sum += picture.score.value_or(0);
       context_.console.progress(done += std::ssize(requests));
     }
     context_.console.finish_progress();

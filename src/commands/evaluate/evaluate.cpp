@@ -82,7 +82,7 @@ void evaluate(const Context& context, const config::Settings& settings) {
                                                                           : evaluate_vae(evaluation);
   print_table(context.console, figures);
   context.world.on_root([&] {
-    blaming("output", [&] {
+    with_error_context("output", [&] {
       io::create_folder(output);
       const fs::path file = output / kFileName;
       const std::string text = json_of(model, figures);

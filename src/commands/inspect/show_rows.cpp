@@ -70,7 +70,7 @@ std::string caption_of(const io::TokenFile& file, const data::TextTokenizer* tok
 
 StoredModel open_vae(const Context& context, const io::TokenFile& file, const ShowRowsOptions& options) {
   const fs::path path = options.vae.value_or(vae_of(file.format()));
-  context.world.together([&] {
+  context.world.run_or_fail_all([&] {
     if (options.vae || io::path_exists(path)) return;
     throw InputError(
         file.path().string() +
@@ -96,7 +96,7 @@ void draw(Console& console, const io::TokenFile& file, comm::Range rows, const P
     file.read_images(row, codes);
     sheet.push_back({label, codec.to_pictures(codec.decode(codes))});
   }
-  blaming("--sheet", [&] {
+  with_error_context("--sheet", [&] {
     if (path.has_parent_path()) io::create_folder(path.parent_path());
     if (io::is_file(path)) keep_aside(path, console);
     io::write_png(path, io::contact_sheet(sheet));
@@ -110,7 +110,7 @@ void show_rows(const Context& context, const ShowRowsOptions& options) {
   std::optional<io::TokenFile> file;
   comm::Range rows;
   fs::path sheet;
-  context.world.together([&] {
+  context.world.run_or_fail_all([&] {
     rows = parse_rows(options.rows, file.emplace(options.path));
     sheet = sheet_path(options);
   });

@@ -11,10 +11,10 @@ namespace dalle::selftests {
 /// What one rank found: its error as a share of what is allowed, and what to say if that is too much.
 using Finding = check::Comparison;
 
-Finding check_all_gather(const Context& context, comm::Team team, DType type, bool in_place);
-Finding check_reduce_scatter(const Context& context, comm::Team team);
+Finding check_all_gather(const Context& context, comm::ProcessGroup group, DType type, bool in_place);
+Finding check_reduce_scatter(const Context& context, comm::ProcessGroup group);
 /// A line about each collective's speed, with buffers of about `bytes`.
-std::string measure_bandwidth(const Context& context, comm::Team team, int64_t bytes);
+std::string measure_bandwidth(const Context& context, comm::ProcessGroup group, int64_t bytes);
 
 /// Holds a small model's gradient to that of one rank on `host`.
 Finding check_stage(const Context& context, Device& host, int stage, int shard_ranks);

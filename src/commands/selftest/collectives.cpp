@@ -34,7 +34,7 @@ Finding compare_exactly(Device& device, const Tensor& tensor, const std::vector<
 }
 
 /// The slowest rank's time for one transfer, after one that is not timed.
-double seconds_for(const Context& context, const std::function<comm::Collectives::Ticket()>& transfer) {
+double seconds_for(const Context& context, const std::function<comm::Collectives::Request()>& transfer) {
   const auto run = [&](int times) {
     const auto start = std::chrono::steady_clock::now();
     for (int done = 0; done < times; ++done) context.collectives().finish(transfer());
@@ -47,49 +47,50 @@ double seconds_for(const Context& context, const std::function<comm::Collectives
 
 }  // namespace
 
-Finding check_all_gather(const Context& context, comm::Team team, DType type, bool in_place) {
+Finding check_all_gather(const Context& context, comm::ProcessGroup group, DType type, bool in_place) {
   Device& device = context.device();
   const int rank = context.world.rank();
-  const Tensor whole = device.zeros(type, 1, kPieceSize * team.size);
-  const Tensor piece = in_place ? whole.flat_range(team.place_of(rank) * kPieceSize, kPieceSize)
+  const Tensor whole = device.zeros(type, 1, kPieceSize * group.size);
+  const Tensor piece = in_place ? whole.flat_range(group.place_of(rank) * kPieceSize, kPieceSize)
                                 : device.empty(type, 1, kPieceSize);
   device.run(ops::Convert{.in = device.upload(pattern_of(rank, kPieceSize), 1, kPieceSize), .out = piece});
-  context.collectives().finish(context.collectives().all_gather_in(team, piece, whole));
+  context.collectives().finish(context.collectives().all_gather_in(group, piece, whole));
 
   std::vector<float> expected;
-  for (int place = 0; place < team.size; ++place) {
-    const std::vector<float> more = pattern_of(team.first_beside(rank) + place * team.stride, kPieceSize);
+  for (int place = 0; place < group.size; ++place) {
+    const std::vector<float> more = pattern_of(group.first_beside(rank) + place * group.stride, kPieceSize);
     expected.insert(expected.end(), more.begin(), more.end());
   }
   return compare_exactly(device, whole, expected);
 }
 
-Finding check_reduce_scatter(const Context& context, comm::Team team) {
+Finding check_reduce_scatter(const Context& context, comm::ProcessGroup group) {
   const int rank = context.world.rank();
-  const int64_t size = kPieceSize * team.size;
-  const int64_t first = kPieceSize * team.place_of(rank);
+  const int64_t size = kPieceSize * group.size;
+  const int64_t first = kPieceSize * group.place_of(rank);
   const Tensor whole = context.device().upload(pattern_of(rank, size), 1, size);
-  context.collectives().finish(context.collectives().reduce_scatter_in(team, whole, {}));
+  context.collectives().finish(context.collectives().reduce_scatter_in(group, whole, {}));
 
   std::vector<float> expected(kPieceSize);
-  for (int place = 0; place < team.size; ++place) {
+  for (int place = 0; place < group.size; ++place) {
     const std::vector<float> values =
-        pattern_of(team.first_beside(rank) + place * team.stride, first + kPieceSize);
+        pattern_of(group.first_beside(rank) + place * group.stride, first + kPieceSize);
     for (int64_t index = 0; index < kPieceSize; ++index) expected[index] += values[first + index];
   }
   return compare_exactly(context.device(), whole.flat_range(first, kPieceSize), expected);
 }
 
 // Bus bandwidth, as NCCL's own tests count it: the bytes that each rank receives.
-std::string measure_bandwidth(const Context& context, comm::Team team, int64_t bytes) {
+std::string measure_bandwidth(const Context& context, comm::ProcessGroup group, int64_t bytes) {
   comm::Collectives& collectives = context.collectives();
-  const int64_t size = round_up(ceil_div(bytes / size_of(DType::fp32), int64_t{team.size}), kPieceSize);
-  const Tensor whole = context.device().zeros(DType::fp32, 1, size * team.size);
-  const Tensor piece = whole.flat_range(team.place_of(context.world.rank()) * size, size);
+  const int64_t size = round_up(ceil_div(bytes / size_of(DType::fp32), int64_t{group.size}), kPieceSize);
+  const Tensor whole = context.device().zeros(DType::fp32, 1, size * group.size);
+  const Tensor piece = whole.flat_range(group.place_of(context.world.rank()) * size, size);
   const double gigabytes = 1e-9 * static_cast<double>(whole.bytes() - piece.bytes());
   const double gathering =
-      seconds_for(context, [&] { return collectives.all_gather_in(team, piece, whole); });
-  const double summing = seconds_for(context, [&] { return collectives.reduce_scatter_in(team, whole, {}); });
+      seconds_for(context, [&] { return collectives.all_gather_in(group, piece, whole); });
+  const double summing =
+      seconds_for(context, [&] { return collectives.reduce_scatter_in(group, whole, {}); });
   return fmt::format("all-gather {:.3g} GB/s, reduce-scatter {:.3g} GB/s, of {}", gigabytes / gathering,
                      gigabytes / summing, format_bytes(whole.bytes()));
 }

@@ -108,10 +108,11 @@ void check_real_sizes(const Context& context, Table& table, Device& host, int64_
             check_precision(context, precision, shrink));
 }
 
-void check_collectives(const Context& context, Table& table, comm::Team team, const std::string& where) {
-  table.add("all-gather in place" + where, check_all_gather(context, team, DType::fp32, true));
-  table.add("all-gather of fp16" + where, check_all_gather(context, team, DType::fp16, false));
-  table.add("reduce-scatter" + where, check_reduce_scatter(context, team));
+void check_collectives(const Context& context, Table& table, comm::ProcessGroup group,
+                       const std::string& where) {
+  table.add("all-gather in place" + where, check_all_gather(context, group, DType::fp32, true));
+  table.add("all-gather of fp16" + where, check_all_gather(context, group, DType::fp16, false));
+  table.add("reduce-scatter" + where, check_reduce_scatter(context, group));
 }
 
 /// A node's ranks, as users would group them, or else the largest group that is smaller than the job.
@@ -129,15 +130,16 @@ bool selftest(const Context& context) {
   const std::unique_ptr<Device> host = make_host_device({backend.threads, world.local_size()});
   const bool simulated = context.device().description().starts_with("Simulated");
 
-  std::map<comm::Team, std::string> teams{{{world.size()}, " over " + backend.collectives->description()}};
+  std::map<comm::ProcessGroup, std::string> groups{
+      {{world.size()}, " over " + backend.collectives->description()}};
   const int shard_ranks = world.size() > 1 ? group_size(world) : 0;
   if (shard_ranks > 1) {
-    const int groups = world.size() / shard_ranks;
-    teams[{shard_ranks}] = fmt::format(" within groups of {}", shard_ranks);
-    teams[{groups, shard_ranks}] = fmt::format(" across {} groups", groups);
+    const int replicas = world.size() / shard_ranks;
+    groups[{shard_ranks}] = fmt::format(" within groups of {}", shard_ranks);
+    groups[{replicas, shard_ranks}] = fmt::format(" across {} groups", replicas);
   }
   // Before the large tensors, which the pool keeps.
-  for (const auto& [team, where] : teams) context.collectives().connect(team);
+  for (const auto& [group, where] : groups) context.collectives().connect(group);
 
   Table table(context);
   if (backend.gpu_fault) table.add("the GPU opens", {INFINITY, *backend.gpu_fault});
@@ -146,7 +148,7 @@ bool selftest(const Context& context) {
     check_real_sizes(context, table, *host, simulated ? kSimulatorShrink : 1);
   }
 
-  for (const auto& [team, where] : teams) check_collectives(context, table, team, where);
+  for (const auto& [group, where] : groups) check_collectives(context, table, group, where);
   for (int stage = 0; stage <= 3; ++stage)
     table.add(fmt::format("stage {} gives the one-rank gradient", stage),
               check_stage(context, *host, stage, 0));
@@ -154,8 +156,8 @@ bool selftest(const Context& context) {
     table.add(fmt::format("stage 3 with zero.shard_ranks = {} gives it too", shard_ranks),
               check_stage(context, *host, 3, shard_ranks));
     const int64_t bytes = backend.on_gpu && !simulated ? kTimedBytesOnGpus : kTimedBytes;
-    for (const auto& [team, where] : teams)
-      context.console.info("bus bandwidth" + where + ": " + measure_bandwidth(context, team, bytes));
+    for (const auto& [group, where] : groups)
+      context.console.info("bus bandwidth" + where + ": " + measure_bandwidth(context, group, bytes));
   }
 
   if (backend.on_gpu && shard_ranks == 1)

@@ -63,7 +63,7 @@ std::vector<StepResult> first_steps(const Context& context, int64_t shrink, DTyp
                    .scaler = {.initial_scale = 1024}});
   std::vector<StepResult> results;
   for (int64_t step = 1; step <= kComparedSteps; ++step) results.push_back(stepper.step(step, false));
-  engine.settle();
+  engine.synchronize();
   return results;
 }
 

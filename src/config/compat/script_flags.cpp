@@ -11,15 +11,15 @@ namespace dalle::config {
 namespace {
 
 /// Of the task's scripts, the one that knows the most of the flags.
-const Script& script_for(Task task, const std::vector<OlderFlag>& flags) {
+const Script& script_for(Task task, const std::vector<GivenFlag>& flags) {
   const auto known = [&](const Script& script) {
-    return script.task != task ? -1 : std::ranges::count_if(flags, [&](const OlderFlag& flag) {
+    return script.task != task ? -1 : std::ranges::count_if(flags, [&](const GivenFlag& flag) {
       return script.find(flag.name) != nullptr;
     });
   };
-  const Script& script = *std::ranges::max_element(older_scripts(), {}, known);
+  const Script& script = *std::ranges::max_element(dalle_pytorch_scripts(), {}, known);
   const std::string name(task_name(task));
-  for (const OlderFlag& flag : flags) {
+  for (const GivenFlag& flag : flags) {
     if (script.task == task && script.find(flag.name) != nullptr) continue;
     throw InputError("--" + flag.name + " is not a flag of " +
                      (script.task == task ? std::string(script.name) : name) + "; dalle_hpc " + name +
@@ -42,9 +42,9 @@ class FlagReader {
   FlagReader(const Script& script, const std::vector<Assignment>& others, std::vector<std::string>& notes)
       : script_(script), others_(others), notes_(notes) {}
 
-  std::vector<Assignment> read(const std::vector<OlderFlag>& flags, std::int64_t ranks) {
+  std::vector<Assignment> read(const std::vector<GivenFlag>& flags, std::int64_t ranks) {
     for (const std::string_view text : script_.defaults) add(text, std::string(script_.name), Source::script);
-    for (const OlderFlag& flag : flags) take(flag, *script_.find(flag.name));
+    for (const GivenFlag& flag : flags) take(flag, *script_.find(flag.name));
     settle_vae();
     if (is_given("train.init_from")) drop_model_defaults();
     if (chinese_ && !is_given("text.tokenizer") && !is_given("generate.model")) {
@@ -71,7 +71,7 @@ class FlagReader {
     return std::ranges::any_of(assignments_, gives) || std::ranges::any_of(others_, gives);
   }
 
-  void take(const OlderFlag& flag, const ScriptFlag& meaning) {
+  void take(const GivenFlag& flag, const ScriptFlag& meaning) {
     const std::string dashed = "--" + flag.name;
     const std::string key(meaning.key);
     const std::optional<bool> on = flag.value ? truth_of(*flag.value) : true;
@@ -164,9 +164,9 @@ std::optional<bool> truth_of(std::string_view word) {
   return std::nullopt;
 }
 
-std::vector<Assignment> read_older_flags(Task task, const Sources& sources,
-                                         const std::vector<Assignment>& others,
-                                         std::vector<std::string>& notes) {
+std::vector<Assignment> read_script_flags(Task task, const Sources& sources,
+                                          const std::vector<Assignment>& others,
+                                          std::vector<std::string>& notes) {
   if (sources.flags.empty()) return {};
   return FlagReader(script_for(task, sources.flags), others, notes).read(sources.flags, sources.ranks);
 }

@@ -10,8 +10,8 @@ std::optional<bool> truth_of(std::string_view word);
 
 /// The flags as assignments, after those of their script's defaults. `others` are all other assignments.
 /// Throws InputError for a flag that the task's script does not have.
-std::vector<Assignment> read_older_flags(Task task, const Sources& sources,
-                                         const std::vector<Assignment>& others,
-                                         std::vector<std::string>& notes);
+std::vector<Assignment> read_script_flags(Task task, const Sources& sources,
+                                          const std::vector<Assignment>& others,
+                                          std::vector<std::string>& notes);
 
 }  // namespace dalle::config

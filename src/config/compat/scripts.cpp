@@ -172,7 +172,7 @@ const ScriptFlag* Script::find(std::string_view flag) const {
   return found == flags.end() ? nullptr : &*found;
 }
 
-std::span<const Script> older_scripts() {
+std::span<const Script> dalle_pytorch_scripts() {
   static const std::vector<Script> scripts{train_dalle(), train_vae(), generate(), train_clip(),
                                            fastai_clip()};
   return scripts;

@@ -27,6 +27,6 @@ struct Script {
   const ScriptFlag* find(std::string_view flag) const;
 };
 
-std::span<const Script> older_scripts();
+std::span<const Script> dalle_pytorch_scripts();
 
 }  // namespace dalle::config

@@ -59,7 +59,7 @@ class IndexedSource final : public PictureSource {
     });
     share_layout(ranks);
     index_.share(ranks.rank == 0, ranks.broadcast);
-    ranks.together([&] {
+    ranks.run_or_fail_all([&] {
       const std::string& path = layout_.kind == Layout::kShards ? layout_.names.front() : layout_.root;
       if (!io::path_exists(path))
         throw InputError("data.source: rank 0 sees " + path + ", but rank " + std::to_string(ranks.rank) +

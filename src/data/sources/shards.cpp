@@ -295,7 +295,7 @@ void survey_shards(Layout& layout, const SourceOptions& options, const Ranks& ra
       std::to_string(std::min(kMaxShardsAtOnce, std::int64_t{2} * ranks.size * options.threads))));
   for (std::int64_t first = 0; first < std::ssize(layout.names); first += at_once) {
     std::string own;
-    ranks.together([&] {
+    ranks.run_or_fail_all([&] {
       own = scan_own(layout, options, ranks, first, std::min(at_once, std::ssize(layout.names) - first));
     });
     const std::vector<std::string> messages = ranks.gather(own);

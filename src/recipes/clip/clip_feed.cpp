@@ -50,7 +50,7 @@ int64_t ClipFeed::count_held_out() {
   if (readable_) return std::ssize(*readable_);
   const comm::Range own = context_.world.share_of(loader_.validation_samples());
   std::vector<int64_t> readable;
-  context_.world.together([&] { readable = loader_.usable_for_validation(own.first, own.count); });
+  context_.world.run_or_fail_all([&] { readable = loader_.usable_for_validation(own.first, own.count); });
   readable_ = comm::concatenate<int64_t>(context_.world.all_gather(comm::to_bytes(readable)));
   return std::ssize(*readable_);
 }

@@ -61,9 +61,9 @@ std::unique_ptr<data::TextTokenizer> choose_tokenizer(const Context& context, co
   return tokenizer;
 }
 
-class ClipCourse : public Course {
+class ClipRecipe : public Recipe {
  public:
-  ClipCourse(const Context& context, config::Settings& settings, const RunHistory& history,
+  ClipRecipe(const Context& context, config::Settings& settings, const RunHistory& history,
              const StoredModel* earlier)
       : context_(context),
         settings_(settings),
@@ -81,8 +81,8 @@ class ClipCourse : public Course {
   const data::TextTokenizer* tokenizer() const override { return tokenizer_.get(); }
   const TrainingData& training_data() const override { return data_; }
 
-  void rehearse(nn::Pass& pass, int64_t samples, const LossTotals&) const override {
-    rehearse_clip(model_, pass, samples);
+  void dry_run(nn::Pass& pass, int64_t samples, const LossTotals&) const override {
+    dry_run_clip(model_, pass, samples);
   }
   int64_t batch_bytes(int64_t batch_size, int ranks) const override {
     return ContrastiveLoss::bytes(batch_size, ranks, model_.config().dim_latent);
@@ -206,8 +206,8 @@ void train_clip(const Context& context, config::Settings settings) {
   const StoredModel* earlier = history.resumed() != nullptr ? history.resumed() : history.initial();
   if (earlier != nullptr) adopt_from(context, *earlier, settings);
   fill_in_clip_settings(settings);
-  ClipCourse course(context, settings, history, earlier);
-  train(context, settings, history, course);
+  ClipRecipe recipe(context, settings, history, earlier);
+  train(context, settings, history, recipe);
 }
 
 }  // namespace dalle

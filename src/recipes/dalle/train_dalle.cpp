@@ -34,9 +34,9 @@ data::TokenDataset open_tokens(const Context& context, config::Settings& setting
   return tokens;
 }
 
-class DalleCourse : public Course {
+class DalleRecipe : public Recipe {
  public:
-  DalleCourse(const Context& context, config::Settings& settings, const RunHistory& history)
+  DalleRecipe(const Context& context, config::Settings& settings, const RunHistory& history)
       : context_(context),
         seed_(settings.integer("seed")),
         names_tokenizer_(settings.has("text.tokenizer")),
@@ -83,8 +83,8 @@ class DalleCourse : public Course {
     if (tokenizer_) check_foreign_vocabulary(other, tokenizer_.get(), names_tokenizer_);
   }
 
-  void rehearse(nn::Pass& pass, int64_t samples, const LossTotals& totals) const override {
-    rehearse_dalle(model_.config(), pass, samples, totals);
+  void dry_run(nn::Pass& pass, int64_t samples, const LossTotals& totals) const override {
+    dry_run_dalle(model_.config(), pass, samples, totals);
   }
 
   // On a CPU, the loader's blocks of rows compete with the model for memory.
@@ -154,7 +154,7 @@ class DalleCourse : public Course {
     }
     const auto resident = engine.resident_weights(engine.precision());
     std::vector<DrawnPicture> drawn =
-        Painter{context_, model_, *resident, *vae_, {}, cost.pictures_at_once(spare)}.draw(requests_);
+        ImageGenerator{context_, model_, *resident, *vae_, {}, cost.pictures_at_once(spare)}.draw(requests_);
     std::vector<io::SheetRow> rows;
     for (int64_t index = 0; index < std::ssize(drawn); ++index) {
       if (index % kPreviewsPerPrompt == 0) rows.push_back({prompts_[index / kPreviewsPerPrompt]});
@@ -234,8 +234,8 @@ class DalleCourse : public Course {
 
 void train_dalle(const Context& context, config::Settings settings) {
   RunHistory history(context, settings);
-  DalleCourse course(context, settings, history);
-  train(context, settings, history, course);
+  DalleRecipe recipe(context, settings, history);
+  train(context, settings, history, recipe);
 }
 
 }  // namespace dalle

@@ -21,9 +21,9 @@ constexpr int64_t kAnnealEvery = 100;
 constexpr int64_t kStepsToSpread = 500;
 constexpr double kCollapsedShare = 0.1;
 
-class VaeCourse : public Course {
+class VaeRecipe : public Recipe {
  public:
-  VaeCourse(const Context& context, const config::Settings& settings, const RunHistory& history)
+  VaeRecipe(const Context& context, const config::Settings& settings, const RunHistory& history)
       : context_(context),
         settings_(settings),
         vae_(vae_config(settings)),
@@ -39,8 +39,8 @@ class VaeCourse : public Course {
   int64_t training_samples() const override { return loader_.training_samples(); }
   const TrainingData& training_data() const override { return data_; }
 
-  void rehearse(nn::Pass& pass, int64_t samples, const LossTotals& totals) const override {
-    vae_.loss(pass, data::rehearsal_pixels(pass, samples, config().image_size, config().channels), 1,
+  void dry_run(nn::Pass& pass, int64_t samples, const LossTotals& totals) const override {
+    vae_.loss(pass, data::dry_run_pixels(pass, samples, config().image_size, config().channels), 1,
               totals.term(0, 1), totals.term(1, 1));
   }
 
@@ -103,7 +103,7 @@ class VaeCourse : public Course {
     std::array<double, 2> totals{};
     double& squared_error = totals[0];
     double& pictures = totals[1];
-    context_.world.together([&] {
+    context_.world.run_or_fail_all([&] {
       const comm::Range own = passes.own();
       const int64_t size = codec.batch_size();
       const int64_t batches = ceil_div(own.count, size);
@@ -192,8 +192,8 @@ class VaeCourse : public Course {
 
 void train_vae(const Context& context, config::Settings settings) {
   RunHistory history(context, settings);
-  VaeCourse course(context, settings, history);
-  train(context, settings, history, course);
+  VaeRecipe recipe(context, settings, history);
+  train(context, settings, history, recipe);
 }
 
 }  // namespace dalle

@@ -61,7 +61,7 @@ class Checker {
     const comm::World& world = context_.world;
     for (int64_t done = 0; done < source_.size(); done += kSamplesAtOnce * world.size()) {
       MessageWriter own;
-      world.together([&] { mark_some(done + kSamplesAtOnce * world.rank(), own); });
+      world.run_or_fail_all([&] { mark_some(done + kSamplesAtOnce * world.rank(), own); });
       const std::vector<std::string> parts = world.gather(own.bytes());
       world.on_root([&] {
         for (const std::string& part : parts) {
@@ -189,7 +189,7 @@ SourceCheck check_source(const Context& context, const config::Settings& setting
 std::optional<io::StoredMarks> open_marks(const Context& context, const std::filesystem::path& file) {
   std::optional<io::StoredMarks> marks;
   try {
-    context.world.together([&] {
+    context.world.run_or_fail_all([&] {
       marks = io::StoredMarks::open(file);
       // Damage is found here, and not in the middle of a comparison.
       const comm::Range own = context.world.share_of(marks ? marks->size() : 0);

@@ -156,7 +156,7 @@ TokenCheck check_token_files(const Context& context, const data::TokenDataset& t
 
 io::RowsChecksum checksum_of_rows(const Context& context, const std::filesystem::path& file) {
   std::optional<data::TokenDataset> tokens;
-  context.world.together(
+  context.world.run_or_fail_all(
       [&] { tokens.emplace(data::TokenDatasetOptions{.files = {file.string()}, .scan_at_start_ids = 0}); });
   Marks marks(1);
   read_checksums(context, *tokens, {0}, marks);

@@ -237,7 +237,7 @@ data::TokenDataset open_token_files(const Context& context, const config::Settin
   for (const fs::path& path : settings.paths("data.tokens")) options.files.push_back(path.string());
   if (!context.world.is_root()) options.scan_at_start_ids = 0;
   std::optional<data::TokenDataset> tokens;
-  context.world.together([&] { tokens.emplace(options); });
+  context.world.run_or_fail_all([&] { tokens.emplace(options); });
   return std::move(*tokens);
 }
 

@@ -25,27 +25,27 @@ class DryCollectives : public comm::Collectives {
  public:
   DryCollectives(Device& device, bool on_gpu) : device_(device), on_gpu_(on_gpu) {}
 
-  Ticket all_gather_in(comm::Team, const Tensor& piece, const Tensor& whole) override {
+  Request all_gather_in(comm::ProcessGroup, const Tensor& piece, const Tensor& whole) override {
     return hold({piece, whole});
   }
   // Over MPI, the other ranks' parts arrive in a buffer of their own.
-  Ticket reduce_scatter_in(comm::Team, const Tensor& whole, const Tensor&) override {
+  Request reduce_scatter_in(comm::ProcessGroup, const Tensor& whole, const Tensor&) override {
     return hold({whole, on_gpu_ ? Tensor() : device_.empty(whole.type(), 1, whole.size())});
   }
-  void finish(Ticket ticket) override { held_.erase(ticket); }
+  void finish(Request ticket) override { held_.erase(ticket); }
   void poll() override {}
   std::string description() const override { return "dry run"; }
 
  private:
-  Ticket hold(std::vector<Tensor> tensors) {
+  Request hold(std::vector<Tensor> tensors) {
     held_[next_ticket_] = std::move(tensors);
     return next_ticket_++;
   }
 
   Device& device_;
   bool on_gpu_;
-  std::map<Ticket, std::vector<Tensor>> held_;
-  Ticket next_ticket_ = 0;
+  std::map<Request, std::vector<Tensor>> held_;
+  Request next_ticket_ = 0;
 };
 
 class FlopCountingDevice : public CountingDevice {
@@ -124,7 +124,7 @@ std::vector<Phase> run_passes(DryRank& rank, const Workload& workload, const Run
     for (int64_t number = 1; number <= passes; ++number) {
       engine.run_pass(
           {.training = training, .recompute = setup.recompute}, number == passes, [&](nn::Pass& pass) {
-            workload.rehearse(pass, setup.pass_samples(), {sums.flat_range(0, LossTotals::kCount)});
+            workload.dry_run(pass, setup.pass_samples(), {sums.flat_range(0, LossTotals::kCount)});
           });
       if (training && number == passes) engine.end_step(sums.flat_range(LossTotals::kCount, 1));
       phases.push_back(rank.take_phase(number == 2 ? 1 + wanted - passes : 1));
@@ -170,7 +170,7 @@ Footprint training_footprint(const Workload& workload, const RunSetup& setup, in
   std::vector<Phase> phases = run_passes(rank, workload, setup, kMostPasses);
   if (rank.footprint().peak.device > device_limit) return rank.footprint();
   engine.update({});
-  engine.settle();
+  engine.synchronize();
   phases.push_back(rank.take_phase(1));
 
   Footprint footprint = rank.footprint();
@@ -198,7 +198,7 @@ int64_t activation_bytes(const Workload& workload, const RunSetup& setup, int64_
   nn::LocalUnits units(uncounted, setup.layout.precision, *workload.parameters);
   nn::Pass pass(device, units, {.training = true, .recompute = setup.recompute});
   const LossTotals totals{device.empty(DType::fp64, 1, LossTotals::kCount)};
-  workload.rehearse(pass, samples, totals);
+  workload.dry_run(pass, samples, totals);
   pass.backward();
   return device.peak_bytes();
 }

@@ -14,7 +14,7 @@ namespace dalle {
 struct Workload {
   nn::ParameterSet* parameters = nullptr;
   /// A forward pass on made-up samples.
-  std::function<void(nn::Pass&, int64_t samples, const LossTotals&)> rehearse;
+  std::function<void(nn::Pass&, int64_t samples, const LossTotals&)> dry_run;
   /// Device memory that a step holds beside its passes.
   int64_t batch_bytes = 0;
   /// Each micro-batch but one also makes a forward pass before the training passes, as in CLIP.

@@ -22,9 +22,10 @@ int64_t disk_share(const Context& context, const std::filesystem::path& folder) 
         "offload to \"nvme\" needs zero.nvme_path, a folder on a fast local disk; TMPDIR is not set");
   }
   // No rank may measure while another is still freeing a dead run's space.
-  context.world.together([&] { io::reclaim_swap_folders(folder); });
+  context.world.run_or_fail_all([&] { io::reclaim_swap_folders(folder); });
   io::SwapSpace space;
-  context.world.together([&] { blaming("zero.nvme_path", [&] { space = io::probe_swap_space(folder); }); });
+  context.world.run_or_fail_all(
+      [&] { with_error_context("zero.nvme_path", [&] { space = io::probe_swap_space(folder); }); });
   if (space.in_memory) {
     context.console.warning("zero.nvme_path: " + folder.string() +
                             " is a tmpfs, so its swap files take memory");

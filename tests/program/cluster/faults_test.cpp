@@ -150,7 +150,7 @@ class FailingSave : public Faults {
     if (!resumed_.insert(names_in(folder_ / output / "checkpoints")).second) return;
     succeed(ranks_, "long.toml", kSaving + Words{"output=" + output});
     EXPECT_EQ(state_fingerprint(output), state_fingerprint("unbroken"));
-    expect_same_course(output, "unbroken", 0);
+    expect_same_losses(output, "unbroken", 0);
   }
 
   static std::set<fs::path> names_in(const fs::path& folder) {

@@ -138,7 +138,7 @@ void InterruptedRun::expect_unbroken_result(int ranks) const {
   succeed(ranks, "long.toml", {steps});
   succeed(ranks, "long.toml", {steps, "output=unbroken"});
   EXPECT_EQ(state_fingerprint("run"), state_fingerprint("unbroken"));
-  expect_same_course("run", "unbroken", 0);
+  expect_same_losses("run", "unbroken", 0);
 }
 
 Words InterruptedRun::with_fault(const std::string& kind, int operation, int rank) const {

@@ -94,7 +94,7 @@ TEST_F(Slurm, ASignalledJobRequeuesItselfAndEndsWithTheUnbrokenResult) {
   ASSERT_EQ(wait_for_end(job), "COMPLETED");
   succeed(4, "long.toml", {"output=unbroken"});
   EXPECT_EQ(state_fingerprint("run"), state_fingerprint("unbroken"));
-  expect_same_course("run", "unbroken", 0);
+  expect_same_losses("run", "unbroken", 0);
 }
 
 TEST_F(Slurm, AStopFileEndsTheRequeuingAndSeparateTasksAreRefused) {

@@ -204,7 +204,7 @@ TEST_F(Rewinding, GoesBackOnceAndDeletesNothing) {
   EXPECT_EQ(saved_steps(), (Steps{4, 8, 10, 12}));
   succeed(2, "long.toml", {"output=foreseen", "train.skip_batches=6-7", "train.steps=12"});
   EXPECT_EQ(state_fingerprint("run"), state_fingerprint("foreseen"));
-  expect_same_course("run", "foreseen", 0);
+  expect_same_losses("run", "foreseen", 0);
 
   // A wider gap from the same step is another attempt. Without a way back, it comes too late.
   EXPECT_TRUE(

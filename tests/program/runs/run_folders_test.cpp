@@ -64,7 +64,7 @@ TEST_F(History, CopiesThatFollowLinksGoOnRightly) {
     EXPECT_TRUE(fs::exists(folder_ / copy / "checkpoints/step_00000002/checkpoint.h5"));
     EXPECT_EQ(state_fingerprint(copy), state_fingerprint("run"));
   }
-  expect_same_course("alone", "run", 0);
+  expect_same_losses("alone", "run", 0);
   shell("truncate -s 100 damaged/checkpoints/latest/checkpoint.h5");
   expect_refused_untouched("long.toml", {steps(4), "output=damaged"}, {"damaged/checkpoints/latest"});
 }
@@ -190,7 +190,7 @@ TEST_F(OwnFiles, AreFoundFromAnyFolderWhenAllElseIsGone) {
   shell("rm -r project; mv far/away/branch handed");
   work_in("handed");
   succeed(3, "input.toml", {steps(3), "zero.stage=0"});
-  expect_same_course("handed", "unbroken", 2e-6);
+  expect_same_losses("handed", "unbroken", 2e-6);
   EXPECT_TRUE(mentions(run(0, {"inspect", "model.h5", "--json"}).output, {"\"step\": 3", "\"vae\""}));
 }
 

@@ -27,13 +27,13 @@ TEST_P(StoredRuns, ContinueToTheSameLosses) {
   const auto& [name, tolerance] = GetParam();
   EXPECT_EQ(run(0, {"inspect", name, "--verify"}).code, 0);
   EXPECT_TRUE(mentions(succeed(3, name + "/input.toml"), {"continuing after step 2"}));
-  expect_same_course(name, "expected/" + name, tolerance);
+  expect_same_losses(name, "expected/" + name, tolerance);
 }
 
 TEST_P(StoredRuns, HaveExportsThatTrainToTheSameLosses) {
   const auto& [name, tolerance] = GetParam();
   succeed(0, name + "_tuned/input.toml", {"output=again", "data.source=pictures"});
-  expect_same_course("again", name + "_tuned", tolerance);
+  expect_same_losses("again", name + "_tuned", tolerance);
 }
 
 INSTANTIATE_TEST_SUITE_P(OfFormatOne, StoredRuns,
@@ -55,7 +55,7 @@ TEST_F(StoredCaptions, ThatWereGuessedAtNeedConsentButUnreadPicturesNeedNone) {
   EXPECT_TRUE(mentions(dalle.output, {"captions", "train.allow_changes"}));
   folder_.write("pictures/5.txt", caption);
   EXPECT_TRUE(mentions(succeed(0, "clip/input.toml"), {"passed over 1 .ppm"}));
-  expect_same_course("clip", "expected/clip", 2e-4);
+  expect_same_losses("clip", "expected/clip", 2e-4);
 }
 
 class StoredDalle : public StoredRuns {};
@@ -63,7 +63,7 @@ class StoredDalle : public StoredRuns {};
 TEST_F(StoredDalle, ContinuesWithTheCommandThatEncodedItsPictures) {
   EXPECT_TRUE(mentions(succeed(0, "fp16/input.toml", {"data.source=pictures"}), {"continuing after step 2"}));
   EXPECT_EQ(file_bytes(folder_ / "fp16/tokens.h5"), file_bytes(folder_ / "expected/fp16/tokens.h5"));
-  expect_same_course("fp16", "expected/fp16", 2e-3);
+  expect_same_losses("fp16", "expected/fp16", 2e-3);
 }
 
 TEST_F(StoredDalle, KeepsItsVaeWhenItsNewestCheckpointHasLostIt) {
@@ -73,12 +73,12 @@ TEST_F(StoredDalle, KeepsItsVaeWhenItsNewestCheckpointHasLostIt) {
   fs::remove(folder_ / "fp16/checkpoints/step_00000003/vae/checkpoint.h5");
   succeed(3, "fp16/input.toml", {"train.steps=4", "checkpoint.keep=1"});
   succeed(0, "generate.toml", {"generate.model=fp16"});
-  expect_same_course("fp16", "expected/fp16", 2e-3);
+  expect_same_losses("fp16", "expected/fp16", 2e-3);
 }
 
 TEST_F(StoredDalle, HasATokenFileThatTrainsANewRunToTheSameLosses) {
   succeed(0, "fp16/input.toml", {"output=again", "vae.path=fp16"});
-  expect_same_course("again", "expected/fp16", 2e-3);
+  expect_same_losses("again", "expected/fp16", 2e-3);
 }
 
 }  // namespace
