@@ -1,7 +1,5 @@
 #include "kernels/device.hpp"
 
-#include "kernels/ops/flops.hpp"
-
 namespace dalle {
 
 Tensor Device::empty(DType type, int64_t rows, int64_t cols) {
@@ -17,7 +15,7 @@ Tensor Device::zeros(DType type, int64_t rows, int64_t cols) {
 void Device::run(const Operation& operation) {
   if (!validate(operation)) return;
   execute(operation);
-  model_flops_ += model_flops(operation);
+  model_flops_ += cost_of(operation).model_flops;
 }
 
 void Device::as_repetition(const std::function<void()>& work) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/core/tensor.hpp"
+#include "kernels/ops/contract.hpp"
 
 namespace dalle::ops {
 
@@ -47,6 +48,10 @@ struct Attention {
   Tensor log_sum_exp;  // fp32 [batch * heads, length], written: of each query's scaled scores, in base e
   AttentionShape shape;
   AttentionPattern pattern;
+
+  static constexpr const char* kName = "Attention";
+  bool has_work(Checks check) const;
+  Cost cost() const;
 };
 
 struct AttentionBackward {
@@ -59,6 +64,10 @@ struct AttentionBackward {
   AttentionPattern pattern;
   /// Optional, with a row for each position: the table by which Rotary turned qkv. d_qkv is turned back.
   Tensor rotary_table;
+
+  static constexpr const char* kName = "AttentionBackward";
+  bool has_work(Checks check) const;
+  Cost cost() const;
 };
 
 /// Keys and values of the positions so far, each [batch * heads * capacity, head_dim], in qkv's type.
@@ -74,6 +83,10 @@ struct StoreKeysAndValues {
   KeyValueCache cache;
   AttentionShape shape;
   int64_t first_position = 0;
+
+  static constexpr const char* kName = "StoreKeysAndValues";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// Attention of one query a sample (shape.length is 1) over cached positions 0 to `prefix` and `extra_keys`.
@@ -84,6 +97,10 @@ struct CachedAttention {
   AttentionShape shape;
   int64_t prefix = 0;
   Tensor extra_keys;  // optional, int32 [1, count]
+
+  static constexpr const char* kName = "CachedAttention";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 }  // namespace dalle::ops

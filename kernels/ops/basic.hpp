@@ -2,6 +2,7 @@
 
 #include "kernels/core/formulas.hpp"
 #include "kernels/core/tensor.hpp"
+#include "kernels/ops/contract.hpp"
 
 /// Operations that any model or the optimizer needs. kernels/ops/operation.hpp has the conventions.
 namespace dalle::ops {
@@ -10,6 +11,10 @@ namespace dalle::ops {
 struct Fill {
   Tensor out;
   float value = 0;
+
+  static constexpr const char* kName = "Fill";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// out[i] = scale * random_value(distribution, key, first + i), in fp32.
@@ -19,6 +24,10 @@ struct RandomFill {
   float scale = 1;
   rng::Key key = 0;
   int64_t first = 0;
+
+  static constexpr const char* kName = "RandomFill";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// out = in, or out += in, between any two float types.
@@ -26,6 +35,10 @@ struct Convert {
   Tensor in;
   Tensor out;
   bool accumulate = false;
+
+  static constexpr const char* kName = "Convert";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// out = a_scale * a + b_scale * b, then max(out, 0) if `relu`. A NaN stays a NaN. All fp32 and of one size.
@@ -36,6 +49,10 @@ struct Combine {
   float a_scale = 1;
   float b_scale = 1;
   bool relu = false;
+
+  static constexpr const char* kName = "Combine";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// out = op(a) op(b), or out += that. a and b have one float type; out has that type or fp32. All three may
@@ -47,6 +64,10 @@ struct MatMul {
   bool transpose_a = false;
   bool transpose_b = false;
   bool accumulate = false;
+
+  static constexpr const char* kName = "MatMul";
+  bool has_work(Checks check) const;
+  Cost cost() const;
 };
 
 /// out[r] = table[ids[r]], or out[r] += that. An id of -1 stands for a row of zeros.
@@ -55,6 +76,10 @@ struct GatherRows {
   Tensor ids;    // int32 [1, rows]
   Tensor out;    // fp32
   bool accumulate = false;
+
+  static constexpr const char* kName = "GatherRows";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// table[ids[r]] += in[r], in order of r, for every id but -1.
@@ -63,6 +88,10 @@ struct ScatterAddRows {
   Tensor ids;    // int32 [1, rows]
   Tensor order;  // int32 [1, rows]: the rows, stably sorted by id, so that no atomics are needed
   Tensor table;  // fp32
+
+  static constexpr const char* kName = "ScatterAddRows";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// x += bias in each row, and then x = max(x, 0) if `relu`. A NaN stays a NaN.
@@ -70,6 +99,10 @@ struct AddBias {
   Tensor x;  // any float type
   Tensor bias;
   bool relu = false;
+
+  static constexpr const char* kName = "AddBias";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// Zeroes `gradient` in place where `relu_output` is given and not above 0; then d_bias += its column sums.
@@ -77,6 +110,10 @@ struct AddBiasBackward {
   Tensor gradient;     // any float type; may have a stride
   Tensor relu_output;  // optional, fp32
   Tensor d_bias;
+
+  static constexpr const char* kName = "AddBiasBackward";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// total += the sum of `in`, or of its squares. Partial sums in fp32 stay short: the result is good to 1e-6.
@@ -84,6 +121,10 @@ struct Sum {
   Tensor in;     // fp32
   Tensor total;  // fp64 [1, 1]
   bool squares = false;
+
+  static constexpr const char* kName = "Sum";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// Multiplies x by rescaling_factor(squares, limit), or divides it by that. Both are exact.
@@ -92,18 +133,30 @@ struct Rescale {
   Tensor squares;  // fp64 [1, 1]
   float limit = 1;
   bool inverse = false;
+
+  static constexpr const char* kName = "Rescale";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// out[r] = the first column that holds row r's maximum, or -1 if the row has a value that is not finite.
 struct ArgMax {
   Tensor in;   // fp32
   Tensor out;  // int32 [1, rows]
+
+  static constexpr const char* kName = "ArgMax";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// x = softmax(scale * x) over each row.
 struct Softmax {
   Tensor x;  // fp32
   float scale = 1;
+
+  static constexpr const char* kName = "Softmax";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// The update of AdamCoefficients, in fp32 and in place.
@@ -114,6 +167,10 @@ struct Adam {
   Tensor v;
   Tensor rounded;  // optional, bf16 or fp16: receives the new weights
   AdamCoefficients coefficients;
+
+  static constexpr const char* kName = "Adam";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 }  // namespace dalle::ops

@@ -1,12 +1,14 @@
-#include "kernels/ops/image_checks.hpp"
+#include "kernels/ops/image.hpp"
 
 #include <algorithm>
 
-namespace dalle {
+#include "kernels/ops/operand_checks.hpp"
+
+namespace dalle::ops {
 namespace {
 
 /// Each convolution has a tensor of the input's shape, one of the weight's and one of the output's.
-bool convolution_has_work(Checks check, const ops::ConvolutionShape& shape, const Operand& in,
+bool convolution_has_work(Checks check, const ConvolutionShape& shape, const Operand& in,
                           const Operand& weight, const Operand& out) {
   check.at_least("shape.batch", shape.batch, 0);
   check.at_least("shape.in_channels", shape.in_channels, 1);
@@ -30,91 +32,101 @@ void check_gumbel(Checks check, const Gumbel& op) {
   check.scalar("temperature", op.temperature, op.temperature > 0, "above 0");
 }
 
+double convolution_flops(const ConvolutionShape& shape) {
+  return 2 * static_cast<double>(shape.batch * shape.out_height() * shape.out_width()) *
+         static_cast<double>(shape.in_channels * shape.out_channels * shape.kernel * shape.kernel);
+}
+
 }  // namespace
 
-bool has_work(Checks check, const ops::Convolution& op) {
-  if (op.bias) check.vector("bias", op.bias, op.shape.out_channels);
-  check("in", op.in).any_float();
-  return convolution_has_work(check, op.shape, check("in", op.in),
-                              check("weight", op.weight).type(op.in.type()), check("out", op.out).fp32());
+bool Convolution::has_work(Checks check) const {
+  if (bias) check.vector("bias", bias, shape.out_channels);
+  check("in", in).any_float();
+  return convolution_has_work(check, shape, check("in", in), check("weight", weight).type(in.type()),
+                              check("out", out).fp32());
 }
 
-bool has_work(Checks check, const ops::ConvolutionBackwardInput& op) {
-  check("d_out", op.d_out).any_float();
-  return convolution_has_work(check, op.shape, check("d_in", op.d_in).fp32(),
-                              check("weight", op.weight).type(op.d_out.type()), check("d_out", op.d_out));
+Cost Convolution::cost() const { return {convolution_flops(shape)}; }
+
+bool ConvolutionBackwardInput::has_work(Checks check) const {
+  check("d_out", d_out).any_float();
+  return convolution_has_work(check, shape, check("d_in", d_in).fp32(),
+                              check("weight", weight).type(d_out.type()), check("d_out", d_out));
 }
 
-bool has_work(Checks check, const ops::ConvolutionBackwardWeight& op) {
-  check("in", op.in).any_float();
-  return convolution_has_work(check, op.shape, check("in", op.in), check("d_weight", op.d_weight).fp32(),
-                              check("d_out", op.d_out).type(op.in.type()));
+Cost ConvolutionBackwardInput::cost() const { return {convolution_flops(shape)}; }
+
+bool ConvolutionBackwardWeight::has_work(Checks check) const {
+  check("in", in).any_float();
+  return convolution_has_work(check, shape, check("in", in), check("d_weight", d_weight).fp32(),
+                              check("d_out", d_out).type(in.type()));
 }
 
-bool has_work(Checks check, const ops::GumbelSoftmax& op) {
-  check_gumbel(check, op);
-  check("out", op.out).fp32().shape_of(op.logits);
-  check("divergences", op.divergences).fp32().shape(1, op.logits.rows());
-  return op.logits.size() > 0;
+Cost ConvolutionBackwardWeight::cost() const { return {convolution_flops(shape)}; }
+
+bool GumbelSoftmax::has_work(Checks check) const {
+  check_gumbel(check, *this);
+  check("out", out).fp32().shape_of(logits);
+  check("divergences", divergences).fp32().shape(1, logits.rows());
+  return logits.size() > 0;
 }
 
-bool has_work(Checks check, const ops::GumbelSoftmaxBackward& op) {
-  check_gumbel(check, op);
-  check("d_out", op.d_out).fp32().shape_of(op.logits);
-  check("d_logits", op.d_logits).fp32().shape_of(op.logits);
-  return op.logits.size() > 0;
+bool GumbelSoftmaxBackward::has_work(Checks check) const {
+  check_gumbel(check, *this);
+  check("d_out", d_out).fp32().shape_of(logits);
+  check("d_logits", d_logits).fp32().shape_of(logits);
+  return logits.size() > 0;
 }
 
-bool has_work(Checks check, const ops::PixelLoss& op) {
-  check("prediction", op.prediction).fp32();
-  check("target", op.target).fp32().shape_of(op.prediction);
-  check("losses", op.losses).fp32().shape_of(op.prediction);
-  if (op.d_prediction) check("d_prediction", op.d_prediction).fp32().shape_of(op.prediction);
-  return op.prediction.size() > 0;
+bool PixelLoss::has_work(Checks check) const {
+  check("prediction", prediction).fp32();
+  check("target", target).fp32().shape_of(prediction);
+  check("losses", losses).fp32().shape_of(prediction);
+  if (d_prediction) check("d_prediction", d_prediction).fp32().shape_of(prediction);
+  return prediction.size() > 0;
 }
 
-bool has_work(Checks check, const ops::GroupNorm& op) {
-  check.at_least("batch", op.batch, op.in.rows() > 0 ? 1 : 0);
-  check.at_least("groups", op.groups, 1);
-  check.scalar("epsilon", op.epsilon, op.epsilon > 0, "above 0");
-  check("in", op.in)
+bool GroupNorm::has_work(Checks check) const {
+  check.at_least("batch", batch, in.rows() > 0 ? 1 : 0);
+  check.at_least("groups", groups, 1);
+  check.scalar("epsilon", epsilon, epsilon > 0, "above 0");
+  check("in", in)
       .fp32()
-      .that(op.batch == 0 || op.in.rows() % op.batch == 0, "a whole number of pictures")
-      .that(op.in.cols() % op.groups == 0, "a whole number of groups wide");
-  check.vector("gain", op.gain, op.in.cols());
-  check.vector("bias", op.bias, op.in.cols());
-  check("out", op.out).fp32().shape_of(op.in);
-  return op.in.size() > 0;
+      .that(batch == 0 || in.rows() % batch == 0, "a whole number of pictures")
+      .that(in.cols() % groups == 0, "a whole number of groups wide");
+  check.vector("gain", gain, in.cols());
+  check.vector("bias", bias, in.cols());
+  check("out", out).fp32().shape_of(in);
+  return in.size() > 0;
 }
 
-bool has_work(Checks check, const ops::Upsample& op) {
-  check.at_least("width", op.width, 1);
-  check("in", op.in).fp32().that(op.in.rows() % op.width == 0, "a whole number of lines");
-  check("out", op.out).fp32().shape(4 * op.in.rows(), op.in.cols());
-  return op.in.size() > 0;
+bool Upsample::has_work(Checks check) const {
+  check.at_least("width", width, 1);
+  check("in", in).fp32().that(in.rows() % width == 0, "a whole number of lines");
+  check("out", out).fp32().shape(4 * in.rows(), in.cols());
+  return in.size() > 0;
 }
 
-bool has_work(Checks check, const ops::MaxPool& op) {
-  check.scalar("width", static_cast<double>(op.width), op.width > 0 && op.width % 2 == 0, "even and above 0");
-  check("in", op.in).fp32().that(op.in.rows() % (2 * op.width) == 0, "an even number of lines");
-  check("out", op.out).fp32().shape(op.in.rows() / 4, op.in.cols());
-  return op.in.size() > 0;
+bool MaxPool::has_work(Checks check) const {
+  check.scalar("width", static_cast<double>(width), width > 0 && width % 2 == 0, "even and above 0");
+  check("in", in).fp32().that(in.rows() % (2 * width) == 0, "an even number of lines");
+  check("out", out).fp32().shape(in.rows() / 4, in.cols());
+  return in.size() > 0;
 }
 
-bool has_work(Checks check, const ops::NormalizePixels& op) {
-  const ops::PatchLayout& layout = op.layout;
+bool NormalizePixels::has_work(Checks check) const {
   check.at_least("layout.channels", layout.channels, 1);
-  check.at_most("layout.channels", layout.channels, ops::kMostPixelChannels);
+  check.at_most("layout.channels", layout.channels, kMostPixelChannels);
   check.at_least("layout.patch", layout.patch, 1);
   check.at_least("layout.blank_rows", layout.blank_rows, 0);
   check.scalar("layout.side", static_cast<double>(layout.side),
                layout.side > 0 && layout.side % layout.patch == 0, "a whole number of patches");
-  const int64_t batch = op.pixels.rows() / (layout.side * layout.side);
-  check("pixels", op.pixels)
+  const int64_t batch = pixels.rows() / (layout.side * layout.side);
+  check("pixels", pixels)
       .type(DType::uint8, DType::fp32)
       .shape(batch * layout.side * layout.side, layout.channels);
-  check("out", op.out).any_float().shape(batch * layout.rows(), layout.cols());
+  check("out", out).any_float().shape(batch * layout.rows(), layout.cols());
   return batch > 0;
 }
 
-}  // namespace dalle
+}  // namespace dalle::ops

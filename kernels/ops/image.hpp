@@ -4,6 +4,7 @@
 
 #include "kernels/core/formulas.hpp"
 #include "kernels/core/tensor.hpp"
+#include "kernels/ops/contract.hpp"
 
 /// The parts of image tokenizers. Pictures are [batch * height * width, channels].
 namespace dalle::ops {
@@ -36,6 +37,10 @@ struct NormalizePixels {
   PatchLayout layout;
   std::array<float, kMostPixelChannels> mean{0, 0, 0, 0};
   std::array<float, kMostPixelChannels> deviation{1, 1, 1, 1};
+
+  static constexpr const char* kName = "NormalizePixels";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// A convolution with a square kernel, and zeros as padding on all sides. Its weight is in PyTorch's order,
@@ -71,6 +76,10 @@ struct Convolution {
   /// Allows Winograd's method, which needs a quarter of the products but rounds a few times worse, and
   /// spreads a value that is not finite a few pixels further.
   bool fast = false;
+
+  static constexpr const char* kName = "Convolution";
+  bool has_work(Checks check) const;
+  Cost cost() const;
 };
 
 /// Writes d_in. This is also the forward pass of a transposed convolution.
@@ -79,6 +88,10 @@ struct ConvolutionBackwardInput {
   Tensor weight;
   Tensor d_in;
   ConvolutionShape shape;
+
+  static constexpr const char* kName = "ConvolutionBackwardInput";
+  bool has_work(Checks check) const;
+  Cost cost() const;
 };
 
 struct ConvolutionBackwardWeight {
@@ -86,6 +99,10 @@ struct ConvolutionBackwardWeight {
   Tensor d_out;
   Tensor d_weight;
   ConvolutionShape shape;
+
+  static constexpr const char* kName = "ConvolutionBackwardWeight";
+  bool has_work(Checks check) const;
+  Cost cost() const;
 };
 
 /// out = (in - mean) / sqrt(variance + epsilon) * gain + bias, over each picture's groups of neighbouring
@@ -99,6 +116,10 @@ struct GroupNorm {
   int64_t groups = 1;
   float epsilon = 1e-6F;
   bool swish = false;
+
+  static constexpr const char* kName = "GroupNorm";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// Repeats each pixel 2 by 2 times. Both tensors are fp32.
@@ -106,6 +127,10 @@ struct Upsample {
   Tensor in;
   Tensor out;
   int64_t width = 1;  // of the input
+
+  static constexpr const char* kName = "Upsample";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// The largest of each 2 by 2 pixels, or NaN if one is. Both tensors are fp32; the input's sides are even.
@@ -113,6 +138,10 @@ struct MaxPool {
   Tensor in;
   Tensor out;
   int64_t width = 2;  // of the input
+
+  static constexpr const char* kName = "MaxPool";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// How a dVAE passes gradients through its choice of code.
@@ -127,6 +156,10 @@ struct GumbelSoftmax {
   Noise noise;
   float temperature = 1;
   Relaxation relaxation = Relaxation::soft;
+
+  static constexpr const char* kName = "GumbelSoftmax";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// With J(p) = p * (d_out - <p, d_out>), d_logits is J(y) / temperature, or for `reinmax` 2 J(p1) - J(q) / 2,
@@ -140,6 +173,10 @@ struct GumbelSoftmaxBackward {
   float temperature = 1;
   Relaxation relaxation = Relaxation::soft;
   float divergence_scale = 0;
+
+  static constexpr const char* kName = "GumbelSoftmaxBackward";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// With e = prediction - target: losses = e * e, or the smooth L1 loss of e (beta 1); and, if asked for,
@@ -151,6 +188,10 @@ struct PixelLoss {
   Tensor d_prediction;  // optional
   bool smooth_l1 = false;
   float gradient_scale = 1;
+
+  static constexpr const char* kName = "PixelLoss";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 }  // namespace dalle::ops

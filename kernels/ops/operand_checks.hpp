@@ -3,6 +3,7 @@
 #include <string>
 
 #include "kernels/core/tensor.hpp"
+#include "kernels/ops/contract.hpp"
 
 namespace dalle {
 
@@ -90,6 +91,10 @@ class OperandChecks {
   const char* operation_;
 };
 
-using Checks = const OperandChecks&;
+inline Operand check_rotary_table(Checks check, const char* name, const Tensor& table, int64_t head_dim) {
+  return check(name, table)
+      .fp32()
+      .that(table.cols() % 2 == 0 && table.cols() <= head_dim, "of even width, at most head_dim");
+}
 
 }  // namespace dalle

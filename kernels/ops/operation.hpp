@@ -37,4 +37,6 @@ const char* name_of(const Operation& operation);
 /// to compute, as on a rank that has no samples.
 bool validate(const Operation& operation);
 
+Cost cost_of(const Operation& operation);
+
 }  // namespace dalle

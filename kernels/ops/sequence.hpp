@@ -2,6 +2,7 @@
 
 #include "kernels/core/formulas.hpp"
 #include "kernels/core/tensor.hpp"
+#include "kernels/ops/contract.hpp"
 
 /// Operations that move values between a sequence's positions, or rescale its rows.
 namespace dalle::ops {
@@ -48,6 +49,10 @@ struct ShiftTokens {
   int64_t length = 1;
   TokenGrid grid;
   bool backward = false;  // the transpose: each band goes back to its source
+
+  static constexpr const char* kName = "ShiftTokens";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// Token shift of one position of each sample, in place. Sources come from `history`, where earlier calls
@@ -58,6 +63,10 @@ struct ShiftNewToken {
   Tensor history;  // x's type, [batch * grid.grid_cols, width]
   int64_t position = 0;
   TokenGrid grid;
+
+  static constexpr const char* kName = "ShiftNewToken";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// out[b] = the mean of sample b's first lengths[b] rows, or of all its rows.
@@ -65,12 +74,20 @@ struct MeanRows {
   Tensor x;        // fp32 [batch * length, width]
   Tensor lengths;  // optional, int32 [1, batch]: each from 1 to length
   Tensor out;      // fp32 [batch, width]
+
+  static constexpr const char* kName = "MeanRows";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 struct MeanRowsBackward {
   Tensor d_out;  // fp32
   Tensor lengths;
   Tensor d_x;  // fp32; written, with zeros past a sample's length
+
+  static constexpr const char* kName = "MeanRowsBackward";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// out = x / maxima, where maxima[r] is the largest value of row r, with its sign, or NaN if the row has one.
@@ -78,6 +95,10 @@ struct DivideByMaximum {
   Tensor x;       // fp32
   Tensor out;     // fp32; may be `x` itself
   Tensor maxima;  // fp32 [1, rows], written
+
+  static constexpr const char* kName = "DivideByMaximum";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// The maxima count as constants.
@@ -85,6 +106,10 @@ struct DivideByMaximumBackward {
   Tensor maxima;
   Tensor d_out;  // fp32
   Tensor d_x;    // fp32; written; may be `d_out` itself
+
+  static constexpr const char* kName = "DivideByMaximumBackward";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// The length of normalised vectors: `fixed`, times exp(min(log_scale, max_log_scale)) if that is given.
@@ -101,6 +126,10 @@ struct Normalize {
   Tensor out;            // x's type; may have a stride; may be `x` itself
   Tensor inverse_norms;  // fp32 [rows, vectors in a row], written
   VectorLength length;
+
+  static constexpr const char* kName = "Normalize";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// d_x = length * inverse_norm * (d_out - out * <d_out, out> / length^2), and d_log_scale += the sum of all
@@ -112,6 +141,10 @@ struct NormalizeBackward {
   Tensor d_x;    // out's type; written; may be `d_out` itself
   VectorLength length;
   Tensor d_log_scale;  // optional, fp32 [1, 1]
+
+  static constexpr const char* kName = "NormalizeBackward";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 }  // namespace dalle::ops

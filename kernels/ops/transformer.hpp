@@ -2,6 +2,7 @@
 
 #include "kernels/core/formulas.hpp"
 #include "kernels/core/tensor.hpp"
+#include "kernels/ops/contract.hpp"
 
 /// The row-wise parts of a transformer. A linear layer's bias is added by the operation that follows its
 /// product, which also gives the bias's gradient without another pass over memory.
@@ -15,6 +16,10 @@ struct LayerNorm {
   Tensor out;      // any float type
   Tensor moments;  // fp32 [rows, 2], written: the mean and 1 / sqrt(variance + epsilon)
   float epsilon = kLayerNormEpsilon;
+
+  static constexpr const char* kName = "LayerNorm";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 struct LayerNormBackward {
@@ -26,6 +31,10 @@ struct LayerNormBackward {
   Tensor d_gain;
   Tensor d_bias;
   bool accumulate = false;
+
+  static constexpr const char* kName = "LayerNormBackward";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// With u = in + bias and h = out.cols(): out = dropout(u[0:h] * gelu(u[h:2h])), by the exact (erf) GELU.
@@ -34,6 +43,10 @@ struct GatedGelu {
   Tensor bias;
   Tensor out;  // in's type
   Dropout dropout;
+
+  static constexpr const char* kName = "GatedGelu";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 struct GatedGeluBackward {
@@ -44,6 +57,10 @@ struct GatedGeluBackward {
   Tensor d_bias;
   Dropout dropout;
   Tensor out;  // optional, written: GatedGelu's result once more; may be `d_out` itself
+
+  static constexpr const char* kName = "GatedGeluBackward";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// With u = in + bias: out = gelu(u), by the exact (erf) GELU or the quick one.
@@ -52,6 +69,10 @@ struct Gelu {
   Tensor bias;
   Tensor out;  // in's type; may be `in` itself
   bool quick = false;
+
+  static constexpr const char* kName = "Gelu";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 struct GeluBackward {
@@ -61,6 +82,10 @@ struct GeluBackward {
   Tensor d_in;   // in's type; may be `in` itself
   Tensor d_bias;
   bool quick = false;
+
+  static constexpr const char* kName = "GeluBackward";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// out = stream + scale * dropout(branch + bias), where `scale` has a value for each column. An absent stream
@@ -72,6 +97,10 @@ struct Residual {
   Tensor scale;   // optional
   Tensor out;     // fp32; may be `stream` itself
   Dropout dropout;
+
+  static constexpr const char* kName = "Residual";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// The stream's own gradient is d_out unchanged. `branch` and `bias` are read only if there is a scale.
@@ -84,6 +113,10 @@ struct ResidualBackward {
   Tensor d_bias;    // optional
   Tensor d_scale;   // given if `scale` is
   Dropout dropout;
+
+  static constexpr const char* kName = "ResidualBackward";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// Turns adjacent pairs of channels in place, in every head of x (those of q, k and v alike). Row r is at
@@ -94,6 +127,10 @@ struct Rotary {
   Tensor table;  // fp32; its width is even and at most head_dim
   int64_t head_dim = 0;
   bool inverse = false;  // turns back, which is also the backward pass
+
+  static constexpr const char* kName = "Rotary";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 /// With z = logits + bias: losses[r] = log(sum(exp(z[r]))) - z[r, labels[r]], and, if asked for,
@@ -105,6 +142,10 @@ struct CrossEntropy {
   Tensor losses;    // fp32 [1, rows]
   Tensor d_logits;  // optional, any float type; may have a stride; may be `logits` itself
   float gradient_scale = 1;
+
+  static constexpr const char* kName = "CrossEntropy";
+  bool has_work(Checks check) const;
+  static Cost cost() { return {}; }
 };
 
 }  // namespace dalle::ops

@@ -11,7 +11,6 @@
 #include "kernels/cuda/cuda_device.hpp"
 #include "kernels/host/host_device.hpp"
 #include "kernels/host/memory.hpp"
-#include "kernels/ops/flops.hpp"
 #include "nn/local_units.hpp"
 
 namespace dalle {
@@ -55,7 +54,10 @@ class FlopCountingDevice : public CountingDevice {
   double take_flops() { return std::exchange(flops_, 0); }
 
  private:
-  void execute(const Operation& operation) override { flops_ += matrix_flops(operation); }
+  void execute(const Operation& operation) override {
+    const Cost cost = cost_of(operation);
+    flops_ += cost.model_flops + cost.repeated_flops;
+  }
 
   double flops_ = 0;
 };
