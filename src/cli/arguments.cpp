@@ -43,7 +43,7 @@ InputError unknown_option(const std::string& typed, const po::options_descriptio
   const std::string key(config::nearest_setting(bare, std::nullopt).key);
   std::string advice = config::suggestion(name, names);
   const bool names_a_key =
-      config::edit_distance(bare, key) == 0 || config::edit_distance(bare, config::name_of(key)) == 0;
+      config::typo_distance(bare, key) == 0 || config::typo_distance(bare, config::name_of(key)) == 0;
   if (names_a_key ||
       (advice.empty() && !config::suggestion(bare, {std::string(config::name_of(key))}).empty())) {
     advice = "; did you mean --set " + key + "=...?";

@@ -7,10 +7,10 @@ namespace dalle::config {
 
 const Setting& nearest_setting(std::string_view key, std::optional<Task> task) {
   const auto distance = [&](const Setting& setting) {
-    const double by_name = edit_distance(name_of(key), name_of(setting.key));
-    const double by_section = edit_distance(section_of(key), section_of(setting.key));
+    const double by_name = typo_distance(name_of(key), name_of(setting.key));
+    const double by_section = typo_distance(section_of(key), section_of(setting.key));
     // The whole key matters when the dot itself is wrong, as in zero_stage.
-    const double by_whole = section_of(key).empty() ? 2 * edit_distance(key, setting.key) : 2;
+    const double by_whole = section_of(key).empty() ? 2 * typo_distance(key, setting.key) : 2;
     return std::min(by_name + by_section / 8, by_whole) + (task && !setting.applies_to(*task) ? 0.1 : 0);
   };
   return *std::min_element(table().begin(), table().end(),

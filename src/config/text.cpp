@@ -123,7 +123,7 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
   return result;
 }
 
-double edit_distance(std::string_view typed, std::string_view known) {
+double typo_distance(std::string_view typed, std::string_view known) {
   const std::string a = folded(typed);
   const std::string b = folded(known);
   const double share =
@@ -137,9 +137,9 @@ double edit_distance(std::string_view typed, std::string_view known) {
 
 std::string suggestion(std::string_view typed, const std::vector<std::string>& known) {
   const auto best = std::min_element(known.begin(), known.end(), [&](const auto& a, const auto& b) {
-    return edit_distance(typed, a) < edit_distance(typed, b);
+    return typo_distance(typed, a) < typo_distance(typed, b);
   });
-  return best != known.end() && edit_distance(typed, *best) <= kClose ? "; did you mean " + *best + "?" : "";
+  return best != known.end() && typo_distance(typed, *best) <= kClose ? "; did you mean " + *best + "?" : "";
 }
 
 }  // namespace dalle::config

@@ -22,7 +22,7 @@ std::string_view trimmed(std::string_view text);
 std::string join(const std::vector<std::string>& parts, std::string_view separator);
 
 /// How unlike `known` a typed word is: 0 if they are equal, 1 or more if they have nothing in common.
-double edit_distance(std::string_view typed, std::string_view known);
+double typo_distance(std::string_view typed, std::string_view known);
 
 /// "; did you mean WORD?", or nothing if no known word is close.
 std::string suggestion(std::string_view typed, const std::vector<std::string>& known);

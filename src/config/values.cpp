@@ -34,7 +34,7 @@ Value convert_scalar(Type type, const Value& item) {
 std::string as_choice(const Setting& setting, const std::string& text) {
   for (const Value& choice : setting.choices) {
     const auto* name = std::get_if<std::string>(&choice);
-    if (name != nullptr && edit_distance(text, *name) == 0) return *name;
+    if (name != nullptr && typo_distance(text, *name) == 0) return *name;
   }
   return text;
 }

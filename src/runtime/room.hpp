@@ -26,7 +26,7 @@ struct TierBytes {
 int64_t less_reserve(int64_t free_bytes);
 
 /// A CPU's host memory is its device's.
-TierBytes by_memory(TierBytes bytes, bool on_gpu);
+TierBytes by_memory(const TierBytes& bytes, bool on_gpu);
 
 /// "3.20 GiB of GPU memory, and 1.50 GiB are free", or nothing if the bytes are within the limits.
 std::optional<std::string> shortfall(TierBytes needed, const TierBytes& limits, bool on_gpu);

@@ -175,8 +175,8 @@ TEST_F(VqganYaml, NamesWhatIsWrong) {
            {"<html>Please sign in</html>", "has no model"},
            {"", "has no model"},
            {"model: [\n", "is not YAML"},
-           {std::string(100'000, '['), "is not YAML"},
-           {std::string(2 << 20, ' '), "1 MiB"}}) {
+           {std::string(100'000, '['), "is nested too deeply"},
+           {std::string(2 << 20, ' '), "limit of 1048576"}}) {
     EXPECT_TRUE(throws([&, &text = text] { size_under(text); }, {"vae.config", "model.yaml", words}));
   }
 }
