@@ -64,6 +64,14 @@ Settings with_absolute_paths(Settings settings) {
   return settings;
 }
 
+Settings with_paths_from_here(Settings settings) {
+  change_paths(settings, [here = fs::current_path()](std::string_view, const std::string& path) {
+    const fs::path from_here = fs::path(path).lexically_relative(here);
+    return from_here.empty() || *from_here.begin() == ".." ? path : from_here.string();
+  });
+  return settings;
+}
+
 Settings relocated(Settings recorded, const fs::path& folder) {
   const fs::path before = recorded.has("output") ? recorded.path("output").lexically_normal() : folder;
   const fs::path now = absolute_path(folder.string());

@@ -9,6 +9,7 @@
 #include "compat/clip_files.hpp"
 #include "compat/dalle_pytorch_export.hpp"
 #include "compat/export_record.hpp"
+#include "config/recorded_paths.hpp"
 #include "io/tensor_files/flat_files.hpp"
 #include "io/tensor_files/torch_file.hpp"
 #include "store/find_tokenizer.hpp"
@@ -34,6 +35,9 @@ bool has_transformers_network(const config::Settings& settings) {
 
 ModelRecord record_of(const StoredModel& model) {
   ModelRecord record{model.checkpoint.contents().attributes, model.checkpoint.contents().texts};
+  if (const std::string local = config::with_paths_from_here(model.settings).to_toml();
+      local != model.settings.to_toml())
+    record.attributes[stored::kConfig] = local;
   std::erase_if(record.attributes, [](const auto& entry) {
     const double* real = std::get_if<double>(&entry.second);
     return (real != nullptr && !std::isfinite(*real)) ||

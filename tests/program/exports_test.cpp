@@ -111,6 +111,14 @@ TEST_F(Outputs, TrainExportHoldsThisRunsModelThoughNoStepIsLeft) {
   EXPECT_EQ(weights_of("model.h5"), weights_of("run/checkpoints/step_00000001"));
 }
 
+TEST_F(Outputs, AnExportDoesNotNameTheWorkingFolder) {
+  for (const std::string name : {"model.h5", "model.safetensors"}) {
+    succeed(0, "dalle.toml", {"train.steps=1", "train.export=" + name});
+    EXPECT_EQ(occurrences(file_bytes(folder_ / name), folder_.path().filename()), 0) << name;
+    EXPECT_EQ(read_model(folder_ / name).settings.texts("data.tokens"), Words{"tokens.h5"});
+  }
+}
+
 TEST_F(Outputs, WhatAnExportCannotDoIsRefusedBeforeTheFirstStep) {
   folder_.write("plain", "a file");
   expect_refusal(3, "dalle.toml", {"train.export=a.pt"}, {"train.export", "square grid"});
