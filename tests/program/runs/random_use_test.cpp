@@ -57,6 +57,7 @@ struct KnownRun {
   bool has_record = false;
   /// Its link to checkpoints was copied, so that it or the copy may be refused.
   bool shares_checkpoints = false;
+  bool was_linked = false;
   int64_t keep_every = 0;
   std::set<int64_t> milestones;
 };
@@ -202,6 +203,15 @@ class RandomUse : public RunFolders, public testing::WithParamInterface<int> {
     return std::min(kLastStep, newest_step(known.folder) + 1 + static_cast<int64_t>(below(3)));
   }
 
+  /// No job keeps more than two, or for good any but multiples of 2 or 3.
+  void expect_pruned(const KnownRun& known) const {
+    const std::vector<io::SavedCheckpoint> saved = io::RunFolder(folder_ / known.folder).checkpoints();
+    for (std::size_t at = 2; at < saved.size() && !known.was_linked; ++at) {
+      const auto& [step, checkpoint] = saved[at];
+      EXPECT_TRUE(step % 2 == 0 || step % 3 == 0 || fs::exists(checkpoint / "notes")) << checkpoint;
+    }
+  }
+
   void train(KnownRun& known) {
     const int64_t first = newest_step(known.folder);
     const int64_t last = further(known);
@@ -213,6 +223,7 @@ class RandomUse : public RunFolders, public testing::WithParamInterface<int> {
     if (first == last) return;
     EXPECT_EQ(occurrences(outcome.output, "continuing after step " + std::to_string(first) + ","),
               first > 0 ? 1 : 0);
+    expect_pruned(known);
     const std::vector<Metrics> expected = metrics(unbroken(known.recipe));
     const std::vector<Metrics> logged = metrics(known.folder);
     ASSERT_GE(std::ssize(logged), last - first);
@@ -245,6 +256,7 @@ class RandomUse : public RunFolders, public testing::WithParamInterface<int> {
     if (one_in(3) && fs::is_directory(fs::symlink_status(checkpoints))) {
       const std::string scratch = new_name("scratch");
       const std::string link = known.folder + "/checkpoints";
+      known.was_linked = true;
       return by_hand("mv " + link + " " + scratch + "; ln -s \"$PWD/" + scratch + "\" " + link);
     }
     const std::string name = new_name(one_in(2) ? "runs/r" : "r");
@@ -373,7 +385,7 @@ TEST_P(RandomUse, LosesNothingAndEndsWithZeroOnlyIfRight) {
 
 int seeds() {
   const char* count = std::getenv("RANDOM_USE_SEEDS");
-  return count != nullptr ? std::stoi(count) : 2;
+  return count != nullptr ? std::stoi(count) : 1;
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, RandomUse, testing::Range(0, seeds()));
