@@ -21,6 +21,16 @@ herr_t retrying_read(H5FD_t* file, H5FD_mem_t type, hid_t transfer, haddr_t at, 
   }));
 }
 
+bool has_failed_to_write() {
+  bool found = false;
+  const H5E_walk2_t look = [](unsigned, const H5E_error2_t* error, void* out) -> herr_t {
+    if (error->min_num == H5E_WRITEERROR_g) *static_cast<bool*>(out) = true;
+    return 0;
+  };
+  H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, look, &found);
+  return found;
+}
+
 /// A driver shows its functions only through an open file.
 hid_t register_driver(const Place& place) {
   const Handle access = place.own(H5Pcreate(H5P_FILE_ACCESS));
@@ -46,14 +56,18 @@ hid_t retrying_driver(const Place& place) {
 
 std::int64_t retried(const std::function<std::int64_t()>& call) {
   if (std::exchange(is_retrying, true)) return call();  // A read within an opening.
-  const std::int64_t outcome = retrying([&] {
+  std::int64_t result = 0;
+  retrying([&] {
     errno = 0;
-    const std::int64_t result = call();
-    if (result < 0) errno = system_error();
-    return result;
+    result = call();
+    if (result >= 0) return 0;
+    const int code = system_error();
+    const bool is_final = has_failed_to_write();  // As anywhere, a failed write ends the job.
+    errno = code;
+    return is_final ? 0 : -1;
   });
   is_retrying = false;
-  return outcome;
+  return result;
 }
 
 }  // namespace dalle::io::hdf5
