@@ -2,7 +2,7 @@
 
 add_library(bench_support STATIC machine.cpp program.cpp)
 target_link_libraries(bench_support
-  PUBLIC dalle_models dalle_zero Boost::program_options nlohmann_json::nlohmann_json)
+  PUBLIC dalle_models dalle_runtime dalle_zero Boost::program_options nlohmann_json::nlohmann_json)
 
 # compare.py races these three against the peers.
 add_executable(bench_limits limits.cpp)
