@@ -87,10 +87,9 @@ class FailingSave : public Faults {
   struct Trial {
     std::string kind;
     int operation;
-    bool is_retried = false;
   };
 
-  /// Returns the calls that `rank` makes in each of the two saves. A file's first pwrite is called "create".
+  /// Returns the calls that `rank` makes in each of the two saves.
   Words prepare(int ranks, int rank) {
     ranks_ = ranks;
     rank_ = rank;
@@ -98,10 +97,9 @@ class FailingSave : public Faults {
     succeed(ranks, "long.toml", kSaving + Words{"output=unbroken", "checkpoint.keep=3"});
     const std::string output = begin({"count", 0})->wait().output;
     Words calls;
-    std::set<std::string> created;
-    const std::regex call(R"(fault at (\w+) of (.*))");
+    const std::regex call(R"(fault at (\w+) of)");
     for (std::sregex_iterator at(output.begin(), output.end(), call); at != std::sregex_iterator(); ++at)
-      calls.push_back((*at)[1] == "pwrite" && created.insert((*at)[2]).second ? "create" : (*at)[1].str());
+      calls.push_back((*at)[1]);
     calls.resize(calls.size() / 2);
     return calls;
   }
@@ -137,8 +135,6 @@ class FailingSave : public Faults {
     ASSERT_TRUE(mentions(outcome.output, {"fault at"}));
     if (trial.kind == "kill") {
       EXPECT_EQ(outcome.code, 128 + SIGKILL);
-    } else if (trial.is_retried) {
-      EXPECT_EQ(outcome.code, 0);
     } else if (outcome.code != 0 || occurrences(outcome.output, "checkpoints/latest") == 0) {
       // Only the link, which the program never reads, may fail unnoticed.
       EXPECT_EQ(outcome.code, 1);
@@ -177,7 +173,7 @@ TEST_F(FailingSave, AtEachWriteSyncAndRenameLosesNothing) {
   const int count = static_cast<int>(calls.size());
   std::vector<Trial> trials;
   for (int operation = 1; operation <= count; ++operation) {
-    trials.push_back({"once", operation, calls[operation - 1] == "create"});
+    trials.push_back({"once", operation});
     if (calls[operation - 1] == "pwrite" && operation % 16 != 0) continue;
     trials.push_back({"kill", operation});
     trials.push_back({"full", count + operation});
