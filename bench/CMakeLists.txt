@@ -57,5 +57,6 @@ if(DALLE_HPC_HAS_CUDA)
 endif()
 
 if(DALLE_HPC_NATIVE_CUDA)
-  add_kernel_benchmark(cuda kernels_on_cuda.cpp dalle_cuda)
+  add_kernel_benchmark(cuda kernels_on_cuda_module.cpp dalle_runtime)
+  loads_cuda_module(bench_kernels_cuda)
 endif()

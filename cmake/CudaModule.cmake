@@ -27,6 +27,12 @@ function(dalle_cuda_module name)
   endif()
 endfunction()
 
+# For a program elsewhere in the build folder.
+function(loads_cuda_module program)
+  add_dependencies(${program} dalle_hpc_cuda)
+  set_property(TARGET ${program} APPEND PROPERTY BUILD_RPATH ${PROJECT_BINARY_DIR})
+endfunction()
+
 if(DALLE_HPC_NATIVE_CUDA)
   dalle_cuda_module(dalle_hpc_cuda dalle_cuda ${CMAKE_DL_LIBS})
 endif()
