@@ -16,6 +16,10 @@ DType choose_precision(const Context& context, const config::Settings& settings,
   if (!settings.has(key)) return lacks_bf16 ? DType::fp16 : preferred;
   const DType named = precision_named(settings.text(key));
   if (lacks_bf16 && named == DType::bf16) {
+    if (!settings.given(key)) {
+      context.console.notice("the run was in bf16, which these GPUs lack, so it goes on in fp16");
+      return DType::fp16;
+    }
     throw InputError(key + " is \"bf16\", which needs GPUs of compute capability 8.0 or later; use \"fp16\"");
   }
   return named;
