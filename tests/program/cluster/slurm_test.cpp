@@ -145,12 +145,15 @@ model = { dim_text = 8, dim_image = 8, text_enc_depth = 1, visual_enc_depth = 1,
   const Words jobs{submit("encode", {"encode.toml", "encoded.h5"}),
                    submit("train_dalle_nvme", {"dalle.toml", "run", "--set", "data.tokens=encoded.h5",
                                                "--set", "checkpoint.every=2"}),
-                   submit("generate", {"generate.toml"}), submit("train_clip", {"clip.toml", "clip"}),
-                   submit("selftest", {})};
+                   submit("generate", {"generate.toml"}), submit("train_clip", {"clip.toml", "clip"})};
   for (const std::string& job : jobs) EXPECT_EQ(wait_for_end(job), "COMPLETED") << "job " << job;
   EXPECT_TRUE(mentions(log(), {"training will wait for each save"})) << "under NVMe offload";
   EXPECT_EQ(listed_pictures("drawn").size(), 6);
   EXPECT_EQ(newest_step("clip"), 2);
+
+  // The GPUs that this SLURM grants are not there, and nothing else is wrong.
+  EXPECT_EQ(wait_for_end(submit("selftest", {})), "FAILED");
+  EXPECT_TRUE(mentions(log(), {"the GPU opens", "zero.shard_ranks = 2", "1 check(s) FAILED"}));
 }
 
 }  // namespace
