@@ -1,5 +1,6 @@
 #include "compat/stored_model.hpp"
 
+#include "config/recorded_paths.hpp"
 #include "io/fs/file_system.hpp"
 
 namespace dalle {
@@ -9,6 +10,11 @@ std::string model_kind(config::Task task) {
 }
 
 bool StoredModel::is_foreign() const { return checkpoint.has_attribute(stored::kForeign); }
+
+std::string StoredModel::portable_config() const {
+  if (!checkpoint.has_attribute(stored::kWorkingFolder)) return checkpoint.string(stored::kConfig);
+  return config::with_paths_from(checkpoint.string(stored::kWorkingFolder), settings).to_toml();
+}
 
 bool StoredModel::carries_vae() const {
   if (const io::ModelView* view = checkpoint.view()) return static_cast<bool>(view->vae);

@@ -23,6 +23,7 @@ constexpr const char* kVaeFingerprint = "vae_fingerprint";
 constexpr const char* kVaeFolder = "vae";
 constexpr const char* kWarning = "warning";
 constexpr const char* kWeights = "model/";
+constexpr const char* kWorkingFolder = "working_folder";
 }  // namespace stored
 
 /// "dalle", "vae" or "clip": what a training task makes.
@@ -38,6 +39,9 @@ struct StoredModel {
   /// Whether another program wrote it.
   bool is_foreign() const;
   bool carries_vae() const;
+  /// The attribute `config` for a copy that may be handed to others: it does not name the job's working
+  /// folder.
+  std::string portable_config() const;
 };
 
 }  // namespace dalle

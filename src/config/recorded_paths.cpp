@@ -64,10 +64,10 @@ Settings with_absolute_paths(Settings settings) {
   return settings;
 }
 
-Settings with_paths_from_here(Settings settings) {
-  change_paths(settings, [here = fs::current_path()](std::string_view, const std::string& path) {
-    const fs::path from_here = fs::path(path).lexically_relative(here);
-    return from_here.empty() || *from_here.begin() == ".." ? path : from_here.string();
+Settings with_paths_from(const fs::path& folder, Settings settings) {
+  change_paths(settings, [&](std::string_view, const std::string& path) {
+    const fs::path inside = fs::path(path).lexically_relative(folder);
+    return inside.empty() || *inside.begin() == ".." ? path : inside.string();
   });
   return settings;
 }

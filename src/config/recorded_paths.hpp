@@ -14,9 +14,9 @@ std::string absolute_path(std::string_view path);
 
 Settings with_absolute_paths(Settings settings);
 
-/// For a file that is handed to others, who need not learn the working folder: what lies in that is named
-/// from it.
-Settings with_paths_from_here(Settings settings);
+/// For a file that is handed to others, who need not learn the name of `folder`: paths within it start from
+/// it.
+Settings with_paths_from(const std::filesystem::path& folder, Settings settings);
 
 /// Recorded settings, for a run that now lies in `folder`. What was inside the run has moved with it. What
 /// was outside is where it was or else, as after a project has moved, where it was as seen from the run.

@@ -9,7 +9,6 @@
 #include "compat/clip_files.hpp"
 #include "compat/dalle_pytorch_export.hpp"
 #include "compat/export_record.hpp"
-#include "config/recorded_paths.hpp"
 #include "io/tensor_files/flat_files.hpp"
 #include "io/tensor_files/torch_file.hpp"
 #include "store/find_tokenizer.hpp"
@@ -25,9 +24,9 @@ using io::PythonValue;
 using Format = io::TensorFile::Format;
 
 /// How the attributes start that only say where a run stands.
-constexpr auto kOfTheRun =
-    std::to_array<std::string_view>({"data_", "format_version", "inherited_", "last_step", "loss_scale",
-                                     "optimizer_", "plateau_", "ranks", "skipped_", "updates"});
+constexpr auto kOfTheRun = std::to_array<std::string_view>(
+    {"data_", "format_version", "inherited_", "last_step", "loss_scale", "optimizer_", "plateau_", "ranks",
+     "skipped_", "updates", stored::kWorkingFolder});
 
 bool has_transformers_network(const config::Settings& settings) {
   return settings.task() == Task::train_clip && names_openai_network(settings);
@@ -35,9 +34,7 @@ bool has_transformers_network(const config::Settings& settings) {
 
 ModelRecord record_of(const StoredModel& model) {
   ModelRecord record{model.checkpoint.contents().attributes, model.checkpoint.contents().texts};
-  if (const std::string local = config::with_paths_from_here(model.settings).to_toml();
-      local != model.settings.to_toml())
-    record.attributes[stored::kConfig] = local;
+  record.attributes[stored::kConfig] = model.portable_config();
   std::erase_if(record.attributes, [](const auto& entry) {
     const double* real = std::get_if<double>(&entry.second);
     return (real != nullptr && !std::isfinite(*real)) ||

@@ -35,7 +35,7 @@ bool is_pretrained(const StoredModel& model) { return model.checkpoint.has_attri
 io::Attributes attributes_of(const StoredModel& model, const models::CoderShape& shape) {
   const io::CheckpointReader& checkpoint = model.checkpoint;
   if (is_pretrained(model)) return pretrained_attributes(checkpoint.string(stored::kArchitecture), shape);
-  return {{stored::kConfig, checkpoint.string(stored::kConfig)},
+  return {{stored::kConfig, model.portable_config()},
           {stored::kKind, checkpoint.string(stored::kKind)},
           {stored::kStep, checkpoint.integer(stored::kStep)}};
 }

@@ -307,7 +307,8 @@ class Training {
                               {stored::kDataFingerprint, recipe_.training_data().fingerprint()},
                               {stored::kLastStep, last_step_},
                               {stored::kMilestones, milestones_text(schedule_->retention().earlier)},
-                              {stored::kRanks, int64_t{context_.world.size()}}};
+                              {stored::kRanks, int64_t{context_.world.size()}},
+                              {stored::kWorkingFolder, fs::current_path().string()}};
     skipped_.record(attributes);
     stepper_->save(attributes);
     return attributes;

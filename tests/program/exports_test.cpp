@@ -112,10 +112,12 @@ TEST_F(Outputs, TrainExportHoldsThisRunsModelThoughNoStepIsLeft) {
 }
 
 TEST_F(Outputs, AnExportDoesNotNameTheWorkingFolder) {
+  succeed(0, "vae.toml", kShort);
+  succeed(0, "encode.toml");
   for (const std::string name : {"model.h5", "model.safetensors"}) {
-    succeed(0, "dalle.toml", {"train.steps=1", "train.export=" + name});
+    succeed(0, "dalle.toml", {"data.tokens=encoded.h5", "train.steps=1", "train.export=" + name});
     EXPECT_EQ(occurrences(file_bytes(folder_ / name), folder_.path().filename()), 0) << name;
-    EXPECT_EQ(read_model(folder_ / name).settings.texts("data.tokens"), Words{"tokens.h5"});
+    EXPECT_EQ(read_model(folder_ / name).settings.texts("data.tokens"), Words{"encoded.h5"});
   }
 }
 
