@@ -3,11 +3,12 @@
 #include <nccl.h>
 
 /// Calls X with the name of each function of NCCL that we use.
-#define DALLE_NCCL_FUNCTIONS(X)                                                                              \
-  X(ncclGetVersion)                                                                                          \
-  X(ncclGetErrorString)                                                                                      \
-  X(ncclGetLastError) X(ncclGetUniqueId) X(ncclCommInitRankConfig) X(ncclCommGetAsyncError) X(ncclCommCount) \
-      X(ncclCommFinalize) X(ncclCommDestroy) X(ncclCommAbort) X(ncclAllGather) X(ncclReduceScatter)
+// clang-format off
+#define DALLE_NCCL_FUNCTIONS(X)                                                                            \
+  X(ncclGetVersion) X(ncclGetErrorString) X(ncclGetLastError) X(ncclGetUniqueId) X(ncclCommInitRankConfig) \
+  X(ncclCommGetAsyncError) X(ncclCommCount) X(ncclCommFinalize) X(ncclCommDestroy) X(ncclCommAbort)        \
+  X(ncclAllGather) X(ncclReduceScatter)
+// clang-format on
 
 namespace dalle::comm {
 
