@@ -89,8 +89,17 @@ World::World() : communicators_(std::make_unique<Communicators>()) {
   // Without a launcher, Open MPI 4 would start a daemon, which needs ssh on the path.
   setenv("OMPI_MCA_ess_singleton_isolated", "1", 0);
 #ifdef OPEN_MPI
-  // Under an srun that gives it no ranks, Open MPI may crash before it can be asked.
-  if (!started_by_launcher()) refuse_separate_jobs(1);
+  if (!started_by_launcher()) {
+    // Under an srun that gives it no ranks, Open MPI may crash before it can be asked.
+    refuse_separate_jobs(1);
+    // Jobs without a launcher would share one folder, and one that ends could remove it under one that
+    // starts.
+    const char* scratch = std::getenv("TMPDIR");
+    const std::string own = std::string(scratch != nullptr && *scratch != '\0' ? scratch : "/tmp") +
+                            "/ompi." + std::to_string(getuid()) + "." + std::to_string(getpid());
+    if (std::getenv("OMPI_MCA_orte_tmpdir_base") == nullptr)
+      setenv("OMPI_MCA_orte_top_session_dir", own.c_str(), 0);
+  }
 #endif
   int provided = 0;
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_FUNNELED, &provided);
