@@ -3,6 +3,8 @@
 //   each   every call, with the errors in turn, until the job gives up
 //   all    every call with every error, and also once for a moment
 // DALLE_HPC_READ_FAULTS_MATCH keeps to the calls in which a regular expression is found.
+// DALLE_HPC_READ_FAULTS_PART, such as 2/8, takes a share of the trials. They mostly wait, so run many at
+// once.
 
 #include <algorithm>
 #include <array>
@@ -55,6 +57,12 @@ std::vector<Trial> trials_for(const std::set<std::string>& calls) {
   }
   std::ranges::shuffle(trials, std::mt19937(11));  // NOLINT(bugprone-random-generator-seed): a fixed sample.
   if (wanted != "each" && wanted != "all") trials.resize(std::min(trials.size(), std::stoul(wanted)));
+  if (const char* text = std::getenv("DALLE_HPC_READ_FAULTS_PART")) {
+    const std::size_t part = std::stoul(text);
+    const std::size_t parts = std::stoul(std::strchr(text, '/') + 1);
+    trials = {trials.begin() + trials.size() * (part - 1) / parts,
+              trials.begin() + trials.size() * part / parts};
+  }
   return trials;
 }
 
