@@ -126,7 +126,10 @@ bool asks_for_default(const Assignment& given) {
 }
 
 void sort_by_strength(std::vector<Assignment>& all) {
-  std::ranges::stable_sort(all, {}, &Assignment::source);
+  // A stable sort: the one in GCC 12's library does not pass clang-tidy.
+  for (auto next = all.begin(); next != all.end(); ++next)
+    std::rotate(std::ranges::upper_bound(all.begin(), next, next->source, {}, &Assignment::source), next,
+                next + 1);
 }
 
 /// Those of every source, the strongest last.

@@ -220,7 +220,7 @@ class ReadFaults : public Program {
       }
       EXPECT_EQ(found, results);
     }
-    std::cout << calls.size() << " calls; " << testing::PrintToString(tally) << std::endl;
+    std::cout << calls.size() << " calls; " << testing::PrintToString(tally) << '\n' << std::flush;
     EXPECT_GT(tally["exit code 0"] + tally["exit code 1"], tally["not reached"]);
   }
 };
