@@ -12,6 +12,7 @@
 
 #include "base/error.hpp"
 #include "io/fs/file.hpp"
+#include "io/fs/file_lock.hpp"
 #include "io/fs/file_system.hpp"
 #include "io/fs/streams.hpp"
 #include "io/image/picture_file.hpp"
@@ -72,11 +73,6 @@ bool is_cut_short(std::string_view line) {
   return (line.starts_with(kStart) || kStart.starts_with(line)) && !Json::accept(line);
 }
 
-bool ends_within_a_line(const fs::path& list) {
-  const int64_t size = io::status_of(list).size;
-  return size > 0 && io::read_up_to(io::File(list, io::File::Mode::kRead), size - 1, 1) != "\n";
-}
-
 }  // namespace
 
 std::vector<int64_t> ImageWriter::first_indices(const Options& options, std::span<const Prompt> prompts) {
@@ -114,13 +110,12 @@ void ImageWriter::open() {
     std::from_chars(name.data(), name.data() + name.size(), number);
     if (name.ends_with(".png")) next_number_ = std::max(next_number_, int64_t{number} + 1);
   }
-  const fs::path list = options_.folder / kListName;
-  with_error_context("output", [&] { list_ = io::open_to_write(list, std::ios::app); });
-  if (ends_within_a_line(list)) list_ << '\n';
+  with_error_context("output", [&] { io::open_to_write(options_.folder / kListName, std::ios::app); });
+  is_open_ = true;
 }
 
 void ImageWriter::add(DrawnPicture drawn) {
-  if (!list_.is_open()) open();
+  if (!is_open_) open();
   const int64_t index = added_ % options_.drawn_per_prompt;
   Entry entry{added_++ / options_.drawn_per_prompt, index, std::move(drawn)};
   if (!entry.drawn.score) return write(std::move(entry), index);
@@ -161,8 +156,7 @@ void ImageWriter::write(Entry entry, int64_t place) {
     line["last_ranked_index"] = prompt.first_index + options_.drawn_per_prompt - 1;
   }
   line["image_tokens"] = entry.drawn.codes;
-  list_ << text_of(line) + '\n' << std::flush;
-  if (!list_) throw Error(with_errno("cannot write " + (options_.folder / kListName).string()));
+  io::append_line(options_.folder / kListName, text_of(line));
 
   if (entry.prompt >= kSheetPrompts ||
       place >= std::max(kSheetPictures / std::ssize(prompts_), kLeastSheetPicturesPerPrompt))

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <filesystem>
-#include <fstream>
 
 #include "inference/prompts.hpp"
 #include "io/hdf5/attributes.hpp"
@@ -52,7 +51,7 @@ class ImageWriter {
   int64_t added_ = 0;
   int64_t next_number_ = 0;
   std::vector<Entry> best_;
-  std::ofstream list_;
+  bool is_open_ = false;
   std::vector<io::SheetRow> sheet_;
 };
 

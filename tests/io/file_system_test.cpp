@@ -6,9 +6,12 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <future>
+#include <map>
 #include <string>
 #include <vector>
 
+#include "io/fs/file_lock.hpp"
 #include "io/fs/job_lock.hpp"
 #include "io/fs/streams.hpp"
 #include "io/swap/swap_folder.hpp"
@@ -89,6 +92,21 @@ TEST(Locks, AreRecordLocksThatOutliveOtherDescriptors) {
     EXPECT_TRUE(has_record_lock(file)) << file;
     EXPECT_TRUE(has_record_lock(file)) << "after another descriptor of " << file << " was closed";
   }
+}
+
+// A line is written at the size that was read, as an NFS client appends, so only the lock keeps two apart.
+TEST(AppendedLines, OfSeveralWritersAreAllKept) {
+  const test::ScratchFolder folder;
+  const fs::path list = folder.write("list", "cut sh");
+  const auto write = [&](char letter) {
+    for (int line = 0; line < 300; ++line) append_line(list, std::string(9, letter));
+  };
+  std::future<void> other = std::async(std::launch::async, write, 'a');
+  write('b');
+  other.get();
+  std::map<std::string, int> counts;
+  for_each_line(list, [&](const std::string& line) { ++counts[line]; });
+  EXPECT_EQ(counts, (std::map<std::string, int>{{"cut sh", 1}, {"aaaaaaaaa", 300}, {"bbbbbbbbb", 300}}));
 }
 
 }  // namespace
